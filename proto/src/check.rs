@@ -1,0 +1,70 @@
+//! The checks that both sides run: clients to fail one message early, and nodes because any client may call.
+
+use std::time::Duration;
+
+use latchq_limits as limits;
+
+use crate::v1::part::Destination;
+use crate::v1::{Message, Part, Subscription};
+
+impl Message {
+    /// Says which limit the message breaks, if any.
+    pub fn check(&self) -> Result<(), String> {
+        limits::check_length("the body", self.body.len(), limits::BODY_BYTES)?;
+        limits::check_length("the key", self.key.len(), limits::KEY_BYTES)?;
+        if self.key.contains('\0') {
+            return Err("the key contains a NUL, which a command's environment cannot carry".to_owned());
+        }
+        limits::check_length("the dedup id", self.dedup_id.len(), limits::KEY_BYTES)?;
+        limits::check_duration("delay", Duration::from_millis(self.delay_ms))?;
+        limits::check_duration("TTL", Duration::from_millis(self.ttl_ms))?;
+        if let Some(priority) = self.priority.filter(|priority| *priority > limits::PRIORITY.into()) {
+            return Err(format!("the priority is {priority}; it must be from 0 to {}", limits::PRIORITY));
+        }
+        limits::check_count("headers", self.headers.len(), limits::HEADERS)?;
+        self.headers.keys().try_for_each(|name| limits::check_name("header", name))?;
+        let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        limits::check_length("the size of the headers", header_bytes, limits::HEADER_BYTES)
+    }
+}
+
+impl Destination {
+    /// Says what is wrong with the name, if anything.
+    pub fn check(&self) -> Result<(), String> {
+        match self {
+            Destination::Queue(queue) => limits::check_name("queue", queue),
+            Destination::Topic(topic) => limits::check_name("topic", topic),
+        }
+    }
+}
+
+impl Part {
+    /// Checks the parts of one batch, or the follow-ups of one message.
+    pub fn check_all(parts: &[Part]) -> Result<(), String> {
+        let messages = parts.iter().map(|part| part.messages.len()).sum();
+        limits::check_count("messages in one batch", messages, limits::BATCH_MESSAGES)?;
+        for part in parts {
+            part.destination.as_ref().ok_or("name a queue or a topic")?.check()?;
+            if part.messages.is_empty() {
+                return Err("there are no messages to publish".to_owned());
+            }
+            part.messages.iter().try_for_each(Message::check)?;
+        }
+        Ok(())
+    }
+}
+
+impl Subscription {
+    /// The consumer's name, which is the queue's unless it has its own.
+    pub fn consumer_name(&self) -> &str {
+        if self.consumer.is_empty() { &self.queue } else { &self.consumer }
+    }
+
+    /// Says which limit the subscription breaks, if any.
+    pub fn check(&self) -> Result<(), String> {
+        limits::check_name("queue", &self.queue)?;
+        limits::check_name("consumer", self.consumer_name())?;
+        limits::check_count("latches on one subscription", self.latches.len(), limits::SUBSCRIPTION_LATCHES)?;
+        self.latches.iter().try_for_each(|latch| limits::check_name("latch", latch))
+    }
+}

@@ -1,0 +1,28 @@
+//! Ordered maps that remember what changed since the last checkpoint.
+
+mod paged;
+mod rows;
+mod sharded;
+
+pub(crate) use paged::Paged;
+pub(crate) use rows::Rows;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub(crate) use sharded::Sharded;
+
+use crate::Fault;
+
+/// A table that a checkpoint writes and a restore reads.
+pub(crate) trait Stored {
+    /// Emits each changed record as a key, and a value or `None` for a deletion.
+    fn take_changes(&mut self, emit: &mut dyn FnMut(Vec<u8>, Option<Vec<u8>>));
+    fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault>;
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("the machine's types always encode")
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
+    Ok(postcard::from_bytes(bytes)?)
+}

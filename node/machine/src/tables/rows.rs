@@ -1,0 +1,98 @@
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut, RangeBounds};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Stored, decode, encode};
+use crate::Fault;
+
+/// A map that stores each row as a record of its own. It suits rows that are large or few.
+pub(crate) struct Rows<K, V> {
+    rows: BTreeMap<K, Row<V>>,
+    changed: BTreeSet<K>,
+}
+
+struct Row<V> {
+    value: V,
+    /// Spares a hot row the lookup in `Rows::changed`.
+    changed: bool,
+}
+
+impl<K, V> Default for Rows<K, V> {
+    fn default() -> Self {
+        Self { rows: BTreeMap::new(), changed: BTreeSet::new() }
+    }
+}
+
+impl<K: Ord + Clone, V> Rows<K, V> {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.rows.get(key).map(|row| &row.value)
+    }
+
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        let row = self.rows.get_mut(key)?;
+        if !std::mem::replace(&mut row.changed, true) {
+            self.changed.insert(key.clone());
+        }
+        Some(&mut row.value)
+    }
+
+    pub fn insert(&mut self, key: K, value: V) -> Option<V> {
+        self.changed.insert(key.clone());
+        self.rows.insert(key, Row { value, changed: true }).map(|row| row.value)
+    }
+
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let (key, row) = self.rows.remove_entry(key)?;
+        self.changed.insert(key);
+        Some(row.value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.range(..)
+    }
+
+    pub fn range(&self, keys: impl RangeBounds<K>) -> impl Iterator<Item = (&K, &V)> {
+        self.rows.range(keys).map(|(key, row)| (key, &row.value))
+    }
+}
+
+impl<K: Ord + Clone, V> Index<&K> for Rows<K, V> {
+    type Output = V;
+
+    fn index(&self, key: &K) -> &V {
+        self.get(key).expect("a record refers to a row that is gone")
+    }
+}
+
+impl<K: Ord + Clone, V> IndexMut<&K> for Rows<K, V> {
+    fn index_mut(&mut self, key: &K) -> &mut V {
+        self.get_mut(key).expect("a record refers to a row that is gone")
+    }
+}
+
+impl<K: Ord + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Rows<K, V> {
+    fn take_changes(&mut self, emit: &mut dyn FnMut(Vec<u8>, Option<Vec<u8>>)) {
+        for key in std::mem::take(&mut self.changed) {
+            let value = self.rows.get_mut(&key).map(|row| {
+                row.changed = false;
+                encode(&row.value)
+            });
+            emit(encode(&key), value);
+        }
+    }
+
+    fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
+        self.rows.insert(decode(key)?, Row { value: decode(value)?, changed: false });
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! A topic is the set of queues subscribed to it, and exists while it has one.
+
+use latchq_limits as limits;
+
+use crate::{Machine, QueueId, Refusal};
+
+impl Machine {
+    pub(crate) fn subscribe(&mut self, topic: String, queue: &str) -> Result<(), Refusal> {
+        let mut queues = self.topics.get(&topic).cloned().unwrap_or_default();
+        if self.queue_id(queue).is_ok_and(|id| queues.contains(&id)) {
+            return Ok(());
+        }
+        Refusal::check_room("topics", self.topics.len() + usize::from(queues.is_empty()), limits::TOPICS)?;
+        Refusal::check_room("queues on one topic", queues.len() + 1, limits::TOPIC_QUEUES)?;
+        self.check_queue_room([queue])?;
+        queues.insert(self.ensure_queue(queue).0);
+        self.topics.insert(topic, queues);
+        Ok(())
+    }
+
+    pub(crate) fn unsubscribe(&mut self, topic: String, queue: String) -> Result<(), Refusal> {
+        let id = self.queue_id(&queue)?;
+        match self.topics.get(&topic) {
+            None => return Err(Refusal::NoSuchTopic(topic)),
+            Some(queues) if !queues.contains(&id) => return Err(Refusal::NotSubscribed { topic, queue }),
+            Some(_) => self.drop_subscriber(&topic, id),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn delete_topic(&mut self, topic: String) -> Result<(), Refusal> {
+        self.topics.remove(&topic).map(drop).ok_or(Refusal::NoSuchTopic(topic))
+    }
+
+    pub(crate) fn unsubscribe_everywhere(&mut self, queue: QueueId) {
+        let topics = self.topics.iter().filter(|(_, queues)| queues.contains(&queue));
+        for topic in topics.map(|(topic, _)| topic.clone()).collect::<Vec<_>>() {
+            self.drop_subscriber(&topic, queue);
+        }
+    }
+
+    fn drop_subscriber(&mut self, topic: &String, queue: QueueId) {
+        let queues = &mut self.topics[topic];
+        queues.remove(&queue);
+        if queues.is_empty() {
+            self.topics.remove(topic);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! RocksDB, with a column family for the machine's records and one for bodies.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use latchq_machine::{Chunk, Fault, Machine, QueueId};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, FlushOptions, Options,
+    ReadOptions, WriteBatch, WriteOptions,
+};
+
+use crate::types::{decode, decode_meta, encode, encode_meta};
+use crate::{SnapshotMeta, damaged};
+
+const RECORDS: &str = "records";
+const BODIES: &str = "bodies";
+const FAMILIES: [&str; 3] = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, RECORDS, BODIES];
+/// In the default column family.
+const APPLIED: &[u8] = b"applied";
+const BLOCK_CACHE_BYTES: usize = 16 << 20;
+
+pub(crate) struct Database {
+    db: DB,
+}
+
+/// Bodies sort by queue, then by the id of their piece's first message.
+fn body_key(queue: QueueId, id: u64) -> [u8; 12] {
+    let mut key = [0; 12];
+    key[..4].copy_from_slice(&queue.0.to_be_bytes());
+    key[4..].copy_from_slice(&id.to_be_bytes());
+    key
+}
+
+impl Database {
+    pub fn open(path: &Path, create: bool) -> io::Result<Database> {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+        let mut options = Options::default();
+        options.create_if_missing(create);
+        options.create_missing_column_families(create);
+        // Without a WAL, this is what keeps the families and the applied id in step after a crash.
+        options.set_atomic_flush(true);
+        options.set_block_based_table_factory(&table);
+        options.set_compression_type(DBCompressionType::None);
+        options.set_write_buffer_size(256 << 20);
+        options.set_arena_block_size(1 << 20);
+        options.set_keep_log_file_num(2);
+        options.set_max_log_file_size(4 << 20);
+        options.set_max_manifest_file_size(4 << 20);
+        let families = FAMILIES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
+        Ok(Database { db: DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))? })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.db.path().to_owned()
+    }
+
+    fn family(&self, name: &str) -> &ColumnFamily {
+        self.db.cf_handle(name).expect("opened with the database")
+    }
+
+    fn checked<T>(&self, result: Result<T, rocksdb::Error>) -> io::Result<T> {
+        result.map_err(|error| failure(self.db.path(), error))
+    }
+
+    /// The machine as of the last checkpoint.
+    pub fn load(&self) -> io::Result<(Machine, SnapshotMeta)> {
+        let meta = self.checked(self.db.get(APPLIED))?.map(|bytes| decode_meta(&bytes)).transpose()?;
+        let mut failed = Ok(());
+        let records = self.db.iterator_cf(self.family(RECORDS), rocksdb::IteratorMode::Start);
+        let machine = Machine::restore(records.map_while(|record| record.map_err(|error| failed = Err(error)).ok()));
+        self.checked(failed)?;
+        match machine {
+            Ok(machine) => Ok((machine, meta.unwrap_or_default())),
+            Err(fault @ Fault::UnknownVersion(_)) => {
+                Err(io::Error::other(format!("{}: {fault}", self.db.path().display())))
+            }
+            Err(fault) => Err(damaged(self.db.path(), fault)),
+        }
+    }
+
+    /// The piece that holds message `id`, or the one before it, with the id of its first message.
+    pub fn piece_at(&self, queue: QueueId, id: u64) -> io::Result<Option<(u64, Chunk)>> {
+        let mut pieces = self.pieces(queue, 0..id + 1);
+        pieces.seek_for_prev(body_key(queue, id));
+        self.current_piece(&pieces)
+    }
+
+    pub fn pieces_in(&self, queue: QueueId, ids: Range<u64>) -> io::Result<Vec<(u64, Chunk)>> {
+        let (mut pieces, mut found) = (self.pieces(queue, ids), Vec::new());
+        pieces.seek_to_first();
+        while let Some(piece) = self.current_piece(&pieces)? {
+            found.push(piece);
+            pieces.next();
+        }
+        Ok(found)
+    }
+
+    fn pieces(&self, queue: QueueId, ids: Range<u64>) -> rocksdb::DBRawIterator<'_> {
+        let mut bounds = ReadOptions::default();
+        bounds.set_iterate_range(body_key(queue, ids.start).to_vec()..body_key(queue, ids.end).to_vec());
+        self.db.raw_iterator_cf_opt(self.family(BODIES), bounds)
+    }
+
+    fn current_piece(&self, pieces: &rocksdb::DBRawIterator<'_>) -> io::Result<Option<(u64, Chunk)>> {
+        self.checked(pieces.status())?;
+        let Some((key, value)) = pieces.item() else { return Ok(None) };
+        let first_id = key.last_chunk().ok_or_else(|| damaged(self.db.path(), "a body's key is too short"))?;
+        Ok(Some((u64::from_be_bytes(*first_id), decode(value)?)))
+    }
+
+    pub fn batch(&self, capacity_bytes: usize) -> Batch<'_> {
+        Batch { database: self, writes: WriteBatch::with_capacity_bytes(capacity_bytes) }
+    }
+
+    /// Makes a consistent copy at `path`, of hard links.
+    pub fn copy_to(&self, path: &Path) -> io::Result<()> {
+        self.checked(rocksdb::checkpoint::Checkpoint::new(&self.db).and_then(|copy| copy.create_checkpoint(path)))
+    }
+
+    pub fn file_bytes(&self) -> io::Result<u64> {
+        let size = |name| {
+            self.checked(self.db.property_int_value_cf(self.family(name), rocksdb::properties::LIVE_SST_FILES_SIZE))
+        };
+        Ok(size(BODIES)?.unwrap_or(0) + size(RECORDS)?.unwrap_or(0))
+    }
+
+    /// Rewrites the files without what has been deleted, and returns their new size.
+    pub fn compact(&self) -> io::Result<u64> {
+        for name in [BODIES, RECORDS] {
+            self.db.compact_range_cf(self.family(name), None::<&[u8]>, None::<&[u8]>);
+        }
+        self.file_bytes()
+    }
+
+    /// Cuts a compaction short, so that the node can stop.
+    pub fn abandon_compactions(&self) {
+        self.db.cancel_all_background_work(false);
+    }
+}
+
+fn failure(path: &Path, error: rocksdb::Error) -> io::Error {
+    match error.kind() {
+        rocksdb::ErrorKind::IOError => io::Error::other(format!("{}: {error}", path.display())),
+        _ => damaged(path, error),
+    }
+}
+
+/// One checkpoint's writes.
+pub(crate) struct Batch<'a> {
+    database: &'a Database,
+    writes: WriteBatch,
+}
+
+impl Batch<'_> {
+    pub fn set_record(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let records = self.database.family(RECORDS);
+        match value {
+            Some(value) => self.writes.put_cf(records, key, value),
+            None => self.writes.delete_cf(records, key),
+        }
+    }
+
+    pub fn put_piece(&mut self, queue: QueueId, first_id: u64, piece: &Chunk) {
+        self.writes.put_cf(self.database.family(BODIES), body_key(queue, first_id), encode(piece));
+    }
+
+    pub fn delete_piece(&mut self, queue: QueueId, first_id: u64) {
+        self.writes.delete_cf(self.database.family(BODIES), body_key(queue, first_id));
+    }
+
+    pub fn delete_pieces(&mut self, queue: QueueId, ids: Range<u64>) {
+        self.writes.delete_range_cf(self.database.family(BODIES), body_key(queue, ids.start), body_key(queue, ids.end));
+    }
+
+    /// Writes everything and the applied id atomically, and returns once it is on disk.
+    pub fn commit(mut self, applied: &SnapshotMeta) -> io::Result<()> {
+        let database = self.database;
+        self.writes.put(APPLIED, encode_meta(applied));
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        database.checked(database.db.write_opt(self.writes, &options))?;
+        let families = FAMILIES.map(|name| database.family(name));
+        database.checked(database.db.flush_cfs_opt(&families, &FlushOptions::default()))
+    }
+}

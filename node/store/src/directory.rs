@@ -1,0 +1,137 @@
+//! The data directory: its lock, its format version, and whose it is.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Member, NodeId, damaged};
+
+/// The version of everything in a data directory.
+pub const FORMAT_VERSION: u32 = 1;
+
+const IDENTITY: &str = "identity.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    format: u32,
+    pub name: String,
+    /// Random, so that a node that lost its disk is never taken for the one that voted before.
+    pub id: NodeId,
+    /// `None` until the node has accepted a cluster.
+    pub cluster: Option<Cluster>,
+}
+
+/// A cluster as it was founded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: u64,
+    pub founders: BTreeMap<NodeId, Member>,
+    pub start_paused: bool,
+}
+
+/// A data directory, locked for as long as this lives.
+pub struct Directory {
+    path: PathBuf,
+    identity: parking_lot::Mutex<Identity>,
+    _lock: File,
+}
+
+impl Directory {
+    /// Opens the directory of the node called `name`, or makes it.
+    pub fn open(path: &Path, name: &str) -> io::Result<Directory> {
+        let shown = path.display();
+        let in_context =
+            |error: io::Error| io::Error::new(error.kind(), format!("cannot use {shown} as a data directory: {error}"));
+        fs::create_dir_all(path).map_err(in_context)?;
+        let lock = File::create(path.join("lock")).map_err(in_context)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other(format!(
+                "{shown} is in use by another latchq process; stop it, or choose another --dir"
+            )),
+            TryLockError::Error(error) => in_context(error),
+        })?;
+
+        let identity = match read_identity(path)? {
+            Some(identity) if identity.name == name => identity,
+            Some(Identity { name: owner, .. }) => {
+                return Err(io::Error::other(format!(
+                    "{shown} belongs to node {owner}, not {name}; use --name {owner}, or another --dir"
+                )));
+            }
+            None if path.join("log").exists() || path.join("state").exists() => {
+                return Err(damaged(&path.join(IDENTITY), "it is missing, and the directory has a log or a state"));
+            }
+            None => {
+                let identity =
+                    Identity { format: FORMAT_VERSION, name: name.to_owned(), id: rand::random(), cluster: None };
+                replace_file(&path.join(IDENTITY), &serde_json::to_vec_pretty(&identity)?).map_err(in_context)?;
+                sync_parent(&path.canonicalize()?)?;
+                identity
+            }
+        };
+        Ok(Directory { path: path.to_owned(), identity: identity.into(), _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity.lock().clone()
+    }
+
+    pub fn cluster_id(&self) -> Option<u64> {
+        self.identity.lock().cluster.as_ref().map(|cluster| cluster.id)
+    }
+
+    /// Durably makes this node a member of a cluster.
+    pub fn accept(&self, cluster: Cluster) -> io::Result<()> {
+        let mut identity = self.identity.lock();
+        let accepted = Identity { cluster: Some(cluster), ..identity.clone() };
+        replace_file(&self.path.join(IDENTITY), &serde_json::to_vec_pretty(&accepted)?)?;
+        *identity = accepted;
+        Ok(())
+    }
+}
+
+fn read_identity(directory: &Path) -> io::Result<Option<Identity>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+
+    let path = directory.join(IDENTITY);
+    let Some(bytes) = read_if_present(&path)? else { return Ok(None) };
+    let Versioned { format } = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))?;
+    if format != FORMAT_VERSION {
+        let shown = directory.display();
+        return Err(io::Error::other(format!(
+            "{shown} has format version {format}, and this latchq reads only version {FORMAT_VERSION}; use a newer latchq"
+        )));
+    }
+    serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))
+}
+
+pub(crate) fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// After a power loss, the file holds either its old contents or these.
+pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let staged = path.with_extension("new");
+    let mut file = File::create(&staged)?;
+    file.write_all(contents)?;
+    file.sync_all()?;
+    fs::rename(&staged, path)?;
+    sync_parent(path)
+}
+
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}

@@ -1,0 +1,42 @@
+//! A node's storage: the Raft log, and the machine with its checkpoints and snapshots. There is no network here.
+//!
+//! The log is the only thing fsynced on a message's path. The machine runs in memory, and a *checkpoint* writes what
+//! it has changed to RocksDB from time to time, without RocksDB's own log. After a crash the node loads the last
+//! checkpoint and replays the Raft log from there. A message that is done between two checkpoints never reaches
+//! RocksDB.
+//!
+//! ```text
+//! DIR/identity.json   the format version, the node's name and id, and its cluster
+//! DIR/lock            held while a node runs
+//! DIR/log/            the Raft log
+//! DIR/log.mark        the vote and a flushed index, which reveal a log that has lost its end
+//! DIR/state/N/        RocksDB; N rises with each installed snapshot
+//! DIR/snapshots/      hard-linked copies of the state, for other nodes; cleared at start-up
+//! ```
+
+mod bodies;
+mod checkpoint;
+mod database;
+mod directory;
+mod log;
+mod snapshot;
+mod state;
+mod types;
+
+pub use bodies::BodyRead;
+pub use directory::{Cluster, Directory, FORMAT_VERSION, Identity};
+pub use log::Log;
+pub use snapshot::SnapshotFiles;
+pub use state::{Replica, State};
+pub use types::*;
+
+/// Runs disk work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// An error that names the damaged file and the way to recover.
+fn damaged(path: &std::path::Path, cause: impl std::fmt::Display) -> std::io::Error {
+    let advice = "keep this node stopped, and see \"A damaged node\" in docs/running.md";
+    std::io::Error::new(std::io::ErrorKind::InvalidData, format!("{} is damaged ({cause}); {advice}", path.display()))
+}

@@ -1,0 +1,141 @@
+//! Snapshots, which are hard-linked copies of the database, and the swap that installs one.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::bodies::Bodies;
+use crate::database::Database;
+use crate::directory::sync_parent;
+use crate::{Snapshot, State, blocking, damaged};
+
+const STATE: &str = "state";
+const SNAPSHOTS: &str = "snapshots";
+const STAGED: &str = "staged";
+
+/// A directory of database files, deleted when its last handle is dropped.
+#[derive(Clone, Debug)]
+pub struct SnapshotFiles(Arc<TempDir>);
+
+impl SnapshotFiles {
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("files")
+    }
+
+    fn reserve(directory: &Path) -> io::Result<SnapshotFiles> {
+        Ok(SnapshotFiles(Arc::new(TempDir::new_in(directory.join(SNAPSHOTS))?)))
+    }
+}
+
+/// Opens the newest state, and clears away whatever a crash left beside it.
+pub(crate) fn open_current(directory: &Path) -> io::Result<Database> {
+    let (states, snapshots) = (directory.join(STATE), directory.join(SNAPSHOTS));
+    if snapshots.exists() {
+        fs::remove_dir_all(&snapshots)?;
+    }
+    fs::create_dir(&snapshots)?;
+    fs::create_dir_all(&states)?;
+    sync_parent(&states)?;
+
+    let found: Vec<PathBuf> = fs::read_dir(&states)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let newest = found.iter().filter_map(|path| generation(path)).max();
+    for stale in found.iter().filter(|path| newest.is_none() || generation(path) != newest) {
+        fs::remove_dir_all(stale)?;
+    }
+    match newest {
+        Some(newest) => Database::open(&states.join(newest.to_string()), false),
+        None => {
+            drop(Database::open(&states.join(STAGED), true)?);
+            promote_staged(&states, 1)
+        }
+    }
+}
+
+fn generation(path: &Path) -> Option<u64> {
+    path.file_name()?.to_str()?.parse().ok()
+}
+
+/// The rename is the moment at which a complete database becomes the node's state.
+fn promote_staged(states: &Path, generation: u64) -> io::Result<Database> {
+    let path = states.join(generation.to_string());
+    File::open(states.join(STAGED))?.sync_all()?;
+    fs::rename(states.join(STAGED), &path)?;
+    sync_parent(&path)?;
+    Database::open(&path, false)
+}
+
+/// Table files never change, so they are linked. RocksDB writes to the others.
+fn stage_copy(snapshot: &Path, staged: &Path) -> io::Result<()> {
+    fs::create_dir(staged)?;
+    for entry in fs::read_dir(snapshot)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), staged.join(entry.file_name()));
+        if from.extension().is_some_and(|extension| extension == "sst") {
+            fs::hard_link(&from, &to)?;
+        } else {
+            fs::copy(&from, &to)?;
+        }
+        File::open(&to)?.sync_all()?;
+    }
+    Ok(())
+}
+
+impl State {
+    /// An empty directory to receive a snapshot in.
+    pub fn incoming_snapshot(&self) -> io::Result<SnapshotFiles> {
+        let files = SnapshotFiles::reserve(&self.0.directory)?;
+        fs::create_dir(files.path())?;
+        Ok(files)
+    }
+
+    pub(crate) async fn take_snapshot(&self) -> io::Result<Snapshot> {
+        let mut written = self.0.written.lock().await;
+        self.checkpoint(&mut written).await?;
+        let (database, files) = (self.lock().database.clone(), SnapshotFiles::reserve(&self.0.directory)?);
+        let files = blocking(move || database.copy_to(&files.path()).map(|()| files)).await?;
+        let snapshot = Snapshot { meta: written.clone(), snapshot: files };
+        self.replace_snapshot(snapshot.clone()).await?;
+        Ok(snapshot)
+    }
+
+    async fn replace_snapshot(&self, snapshot: Snapshot) -> io::Result<()> {
+        let old = self.0.snapshot.lock().replace(snapshot);
+        Ok(tokio::task::spawn_blocking(|| drop(old)).await?)
+    }
+
+    /// Waits out any checkpoint, then replaces the state. Changes that were not yet written go with the old one.
+    pub(crate) async fn install(&self, snapshot: Snapshot) -> io::Result<()> {
+        let mut written = self.0.written.lock().await;
+        let (states, files) = (self.0.directory.join(STATE), snapshot.snapshot.clone());
+        let old_path = self.lock().database.path();
+        let next = generation(&old_path).expect("only a numbered state is opened") + 1;
+        let (database, (machine, applied)) = blocking(move || {
+            stage_copy(&files.path(), &states.join(STAGED))?;
+            let database = promote_staged(&states, next)?;
+            database.load().map(|loaded| (Arc::new(database), loaded))
+        })
+        .await?;
+        if applied != snapshot.meta {
+            return Err(damaged(&database.path(), "the snapshot is not the one that its sender described"));
+        }
+
+        *written = applied.clone();
+        let old = {
+            let replica = &mut *self.lock();
+            self.0.applied_index.send_replace(applied.last_log_id.map_or(0, |id| id.index));
+            (replica.bodies, replica.applied, replica.unwritten_bytes) = (Bodies::default(), applied, 0);
+            replica.senders.values().for_each(|sender| sender.notify_one());
+            (std::mem::replace(&mut replica.machine, machine), std::mem::replace(&mut replica.database, database))
+        };
+        self.replace_snapshot(snapshot).await?;
+        blocking(move || {
+            old.1.abandon_compactions();
+            drop(old);
+            fs::remove_dir_all(old_path)
+        })
+        .await
+    }
+}

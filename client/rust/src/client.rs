@@ -1,0 +1,65 @@
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use latchq_proto::v1::cluster_service_client::ClusterServiceClient;
+use latchq_proto::v1::{GetStatusRequest, GetStatusResponse, RequestId};
+
+use crate::Error;
+use crate::connection::Connection;
+use crate::producer::Producer;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A handle to a cluster. Clones share its connections and its producer.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) connection: Connection,
+    pub(crate) producer: Arc<OnceLock<Producer>>,
+    pub(crate) owner: String,
+}
+
+/// Makes a unary call, with retries: `call!(client, Service::method, request)`.
+macro_rules! call {
+    ($client:expr, $service:ident::$method:ident, $request:expr) => {
+        $client.connection.call($request, |channel, request| async move {
+            $crate::connection::service!($service, channel).$method(request).await
+        })
+    };
+}
+pub(crate) use call;
+
+impl Client {
+    /// A client of the nodes at `addresses`: one `HOST:PORT`, or several with commas between. It connects on first
+    /// use, and must be made inside a Tokio runtime.
+    pub fn new(addresses: &str) -> Result<Client, Error> {
+        let user = std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_default();
+        let connection = Connection::new(addresses, DEFAULT_TIMEOUT)?;
+        Ok(Client { connection, producer: Arc::default(), owner: latchq_limits::to_name(&user) })
+    }
+
+    /// How long a call goes on trying without an answer. The default, 10 s, outlasts a failover.
+    pub fn with_timeout(mut self, timeout: Duration) -> Client {
+        self.connection.timeout = timeout.min(latchq_limits::DURATION);
+        Client { producer: Arc::default(), ..self }
+    }
+
+    /// Who takes and releases holds, and so the default name of a hold. The default is the login name.
+    pub fn with_owner(self, owner: impl Into<String>) -> Client {
+        Client { owner: owner.into(), ..self }
+    }
+
+    /// See [`Client::with_owner`].
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
+    /// The nodes and their roles. It answers without a quorum too, with no leader.
+    pub async fn status(&self) -> Result<GetStatusResponse, Error> {
+        call!(self, ClusterServiceClient::get_status, GetStatusRequest {}).await
+    }
+}
+
+pub(crate) fn request_id() -> Option<RequestId> {
+    let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, latchq_proto::millis);
+    Some(RequestId { unix_ms, nonce: rand::random() })
+}

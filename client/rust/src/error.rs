@@ -1,0 +1,73 @@
+use latchq_proto::reason;
+use latchq_proto::v1::{Drain, Refusal};
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+/// Why a call failed. The text names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request breaks a rule or a limit. Nothing changed.
+    #[error("{0}")]
+    Invalid(String),
+    /// A name is unknown. Nothing changed.
+    #[error("{0}")]
+    NotFound(String),
+    /// A queue or the cluster is at a limit. Nothing changed, and a later try may succeed.
+    #[error("{0}")]
+    Full(String),
+    /// The cluster's state does not allow it. Nothing changed.
+    #[error("{0}")]
+    Refused(String),
+    /// No node with a quorum answered in time. A publish was not sent; any other change may still take effect.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A message was sent and not confirmed. It may or may not be in its queue.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(String),
+    /// A hold expired or was released while it was relied on.
+    #[error("{0}")]
+    HoldLost(String),
+    /// Handlers were still running at the timeout. The hold stays.
+    #[error("the drain timed out with {} still running", .0.in_flight)]
+    DrainTimedOut(Box<Drain>),
+    /// No delivery is live, but a worker was lost with some, and may still be running them. The hold stays.
+    #[error("drained, but latchq lost sight of handlers that may still be running")]
+    HandlersLost(Box<Drain>),
+    /// A handler cannot run at all.
+    #[error("{0}")]
+    Handler(String),
+    /// A worker's lease ran out before its last outcomes were confirmed. Those messages will be delivered again.
+    #[error("the worker's lease ran out, so its last messages will be delivered again")]
+    LeaseLost,
+}
+
+impl Error {
+    fn of(code: Code, reason: &str, message: String) -> Error {
+        match code {
+            _ if reason == reason::HOLD_LOST => Error::HoldLost(message),
+            Code::InvalidArgument => Error::Invalid(message),
+            Code::NotFound => Error::NotFound(message),
+            Code::ResourceExhausted => Error::Full(message),
+            Code::Unavailable => Error::Unavailable(message),
+            _ => Error::Refused(message),
+        }
+    }
+}
+
+/// The reason in a status from a node; empty in any other.
+pub(crate) fn reason_of(status: &Status) -> String {
+    status.get_details_error_info().map(|info| info.reason).unwrap_or_default()
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Error {
+        Error::of(status.code(), &reason_of(&status), status.message().to_owned())
+    }
+}
+
+impl From<&Refusal> for Error {
+    fn from(refusal: &Refusal) -> Error {
+        Error::of(refusal.code.into(), &refusal.reason, refusal.message.clone())
+    }
+}

@@ -1,0 +1,230 @@
+//! Taking holds, draining, and releasing.
+
+use std::time::Duration;
+
+use futures::future::{BoxFuture, select_all};
+use latchq_proto::millis;
+use latchq_proto::v1::latch_service_client::LatchServiceClient;
+use latchq_proto::v1::*;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use crate::client::{call, request_id};
+use crate::connection::{Resumable, service};
+use crate::{Client, Error, LatchWatch};
+
+impl Client {
+    /// Prepares a pause of all the targets in one atomic step. Await it to take the hold and drain.
+    pub fn pause(&self, targets: impl IntoIterator<Item = Target>) -> Pause {
+        let owner = self.owner.clone();
+        let request =
+            PauseRequest { targets: targets.into_iter().collect(), owner, no_wait: true, ..Default::default() };
+        Pause { client: self.clone(), request, timeout: None, allow_lost: false }
+    }
+
+    /// Releases the named holds, or with none the owner's own, in one atomic step. Other holds stay; the response
+    /// lists them. It fails, and changes nothing, if a target is closed and has none of these holds.
+    pub async fn resume(
+        &self,
+        targets: impl IntoIterator<Item = Target>,
+        holds: &[&str],
+    ) -> Result<ResumeResponse, Error> {
+        let request = ResumeRequest {
+            request_id: request_id(),
+            targets: targets.into_iter().collect(),
+            holds: holds.iter().map(ToString::to_string).collect(),
+            owner: self.owner.clone(),
+        };
+        call!(self, LatchServiceClient::resume, request).await
+    }
+}
+
+/// A pause that is yet to be made. Once its hold is taken, only a resume or its timer releases it: an error or a
+/// dropped future does not.
+#[must_use = "a pause does nothing until it is awaited"]
+pub struct Pause {
+    client: Client,
+    request: PauseRequest,
+    timeout: Option<Duration>,
+    allow_lost: bool,
+}
+
+impl Pause {
+    /// Names the hold. By default it is named after the client's owner.
+    pub fn hold(mut self, name: impl Into<String>) -> Pause {
+        self.request.hold = name.into();
+        self
+    }
+
+    /// Gives the hold a name that no other has, unless it has been named.
+    pub fn own_hold(mut self) -> Pause {
+        if self.request.hold.is_empty() {
+            self.request.hold =
+                format!("{}-{:08x}", latchq_limits::to_name(&self.request.owner), rand::random::<u32>());
+        }
+        self
+    }
+
+    /// Says why, for whoever finds the hold.
+    pub fn reason(mut self, reason: impl Into<String>) -> Pause {
+        self.request.reason = reason.into();
+        self
+    }
+
+    /// Releases the hold after this long. [`Pause::run`] keeps renewing it, so that it ends only if the caller dies.
+    pub fn lasts(mut self, duration: Duration) -> Pause {
+        self.request.for_ms = Some(millis(duration));
+        self
+    }
+
+    /// Fails with [`Error::DrainTimedOut`] if handlers still run after this long. By default it waits for them.
+    pub fn timeout(mut self, timeout: Duration) -> Pause {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Takes a drain with lost handlers for a clean one, in place of [`Error::HandlersLost`].
+    pub fn allow_lost(mut self) -> Pause {
+        self.allow_lost = true;
+        self
+    }
+
+    /// The name that the hold will have.
+    pub fn hold_name(&self) -> &str {
+        if self.request.hold.is_empty() { &self.request.owner } else { &self.request.hold }
+    }
+
+    /// Takes the hold and returns at its commit. Nothing more is granted, and handlers may still be running.
+    pub async fn take(mut self) -> Result<Held, Error> {
+        self.request.hold = self.hold_name().to_owned();
+        let sent = Instant::now();
+        let revision = self.send(false).await?.revision;
+        Ok(Held { pause: self, revision, sent })
+    }
+
+    /// Takes a hold of its own, drains, runs `work`, and releases the hold only if `work` succeeds. If the hold is
+    /// lost meanwhile, `work` is dropped and the error is [`Error::HoldLost`].
+    pub async fn run<T, E: From<Error>>(self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let held = self.own_hold().take().await?;
+        let drained_work = async {
+            held.drain(|_| {}).await?;
+            work.await
+        };
+        let value = held.during(drained_work).await??;
+        held.release().await?;
+        Ok(value)
+    }
+
+    async fn send(&self, renew: bool) -> Result<PauseResponse, Error> {
+        call!(
+            self.client,
+            LatchServiceClient::pause,
+            PauseRequest { request_id: request_id(), renew, ..self.request.clone() }
+        )
+        .await
+    }
+}
+
+impl IntoFuture for Pause {
+    type Output = Result<Held, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async {
+            let held = self.take().await?;
+            held.drain(|_| {}).await?;
+            Ok(held)
+        })
+    }
+}
+
+/// A hold that has been taken. Dropping this does not release it.
+pub struct Held {
+    pause: Pause,
+    revision: u64,
+    sent: Instant,
+}
+
+impl Held {
+    /// The hold's name.
+    pub fn name(&self) -> &str {
+        &self.pause.request.hold
+    }
+
+    /// Returns once every gated handler has ended, across leader changes. `progress` sees what is still running.
+    pub async fn drain(&self, mut progress: impl FnMut(&Drain)) -> Result<Drain, Error> {
+        let request = WatchDrainRequest {
+            targets: self.pause.request.targets.clone(),
+            hold: self.name().to_owned(),
+            revision: self.revision,
+        };
+        let open = |channel| async { service!(LatchServiceClient, channel).watch_drain(request.clone()).await };
+        let mut stream = Resumable::new(&self.pause.client.connection);
+        let mut timeout = std::pin::pin!(sleep(self.pause.timeout.unwrap_or(Duration::MAX)));
+        let mut drain = stream.next(open).await?.drain.unwrap_or_default();
+        while drain.state() == DrainState::Waiting {
+            progress(&drain);
+            drain = tokio::select! {
+                next = stream.next(open) => next?.drain.unwrap_or_default(),
+                () = &mut timeout => return Err(Error::DrainTimedOut(drain.into())),
+            };
+        }
+        match drain.state() {
+            DrainState::Drained => Ok(drain),
+            DrainState::Lost if self.pause.allow_lost => Ok(drain),
+            DrainState::Lost => Err(Error::HandlersLost(drain.into())),
+            _ => Err(self.lost(format_args!(
+                "on {} expired or was released before the drain ended",
+                drain.released.unwrap_or_default()
+            ))),
+        }
+    }
+
+    /// Runs `work` while keeping the hold alive. If the hold is released, or cannot be renewed in time, `work` is dropped.
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let releases = self.pause.request.targets.iter().map(|target| Box::pin(self.watch_for_release(target)));
+        tokio::select! {
+            biased;
+            (error, ..) = select_all(releases) => Err(error),
+            error = self.keep_renewing() => Err(error),
+            value = work => Ok(value),
+        }
+    }
+
+    /// Releases this hold. The response lists any others that keep a target closed.
+    pub async fn release(&self) -> Result<ResumeResponse, Error> {
+        self.pause.client.resume(self.pause.request.targets.clone(), &[self.name()]).await
+    }
+
+    async fn watch_for_release(&self, target: &Target) -> Error {
+        let ends_hold = |event: &LatchEvent| {
+            event.kind() == LatchEventKind::Deleted
+                || (event.hold == self.name() && event.kind() != LatchEventKind::Held)
+        };
+        match LatchWatch::new(&self.pause.client, target.clone(), self.revision).until(ends_hold).await {
+            Ok(event) => self.lost(format_args!("on {target} was released by {}", event.by)),
+            Err(error) => error,
+        }
+    }
+
+    async fn keep_renewing(&self) -> Error {
+        let Some(lasts) = self.pause.request.for_ms.map(Duration::from_millis) else {
+            return std::future::pending().await;
+        };
+        // Counted from when the renewal was sent, and short of the end, so that the work stops before the hold does.
+        let mut renewed = self.sent;
+        loop {
+            sleep_until(renewed + lasts / 4).await;
+            let sent = Instant::now();
+            match timeout_at(renewed + lasts * 9 / 10, self.pause.send(true)).await {
+                Ok(Ok(_)) => renewed = sent,
+                Ok(Err(Error::Unavailable(_))) => {}
+                Ok(Err(error)) => return error,
+                Err(_) => return self.lost(format_args!("could not be renewed in time")),
+            }
+        }
+    }
+
+    fn lost(&self, how: std::fmt::Arguments<'_>) -> Error {
+        Error::HoldLost(format!("hold {} {how}", self.name()))
+    }
+}

@@ -1,0 +1,90 @@
+//! Publishing. Each message joins the batch that is gathering while the last ones are on their way, so a lone
+//! message leaves at once and a flood leaves in large batches. There is no timer.
+
+mod batch;
+mod session;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use batch::Batch;
+pub use batch::{Confirmation, Receipt};
+use parking_lot::Mutex;
+use prost::Message as _;
+use tokio::sync::Notify;
+
+use crate::connection::Connection;
+use crate::{Client, Destination, Error, Message};
+
+/// How many batches may wait to be sent before `send` waits too.
+const UNSENT_BATCHES: usize = 8;
+
+/// Its task sends what is left and ends when this is dropped.
+pub(crate) struct Producer(Arc<Outbox>);
+
+#[derive(Default)]
+struct Outbox {
+    unsent: Mutex<Unsent>,
+    /// Rung when a batch is begun or filled, and on closing.
+    news: Notify,
+    room: Notify,
+}
+
+#[derive(Default)]
+struct Unsent {
+    batches: VecDeque<Batch>,
+    closed: bool,
+}
+
+impl Producer {
+    fn start(connection: Connection) -> Producer {
+        let outbox = Arc::new(Outbox::default());
+        tokio::spawn(session::run(connection, outbox.clone()));
+        Producer(outbox)
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.0.unsent.lock().closed = true;
+        self.0.news.notify_one();
+    }
+}
+
+impl Client {
+    /// Publishes a message, and returns once it is fsynced on a majority of the nodes. Concurrent calls share batches.
+    pub async fn publish(&self, to: impl Into<Destination<'_>>, message: impl Into<Message>) -> Result<Receipt, Error> {
+        self.send(to, message).await?.await
+    }
+
+    /// Hands a message to the producer, and returns its [`Confirmation`] without waiting for it. Messages reach their
+    /// queue in the order of these calls, once each, across failover. It waits only while the producer's buffer is
+    /// full; if it is dropped then, the message is not sent.
+    pub async fn send(
+        &self,
+        to: impl Into<Destination<'_>>,
+        message: impl Into<Message>,
+    ) -> Result<Confirmation, Error> {
+        let (to, Message(message)) = (to.into(), message.into());
+        message.check().map_err(Error::Invalid)?;
+        let bytes = message.encoded_len();
+        let outbox = &self.producer.get_or_init(|| Producer::start(self.connection.clone())).0;
+        loop {
+            let room = {
+                let batches = &mut outbox.unsent.lock().batches;
+                if let Some(batch) = batches.back_mut().filter(|batch| batch.has_room(bytes)) {
+                    return batch.push(to, message, bytes);
+                }
+                if batches.len() < UNSENT_BATCHES {
+                    let mut batch = Batch::new();
+                    let confirmation = batch.push(to, message, bytes)?;
+                    batches.push_back(batch);
+                    outbox.news.notify_one();
+                    return Ok(confirmation);
+                }
+                outbox.room.notified()
+            };
+            room.await;
+        }
+    }
+}

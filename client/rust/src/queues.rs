@@ -1,0 +1,143 @@
+//! Queues, dead letters and topics.
+
+use latchq_proto::v1::queue_service_client::QueueServiceClient;
+use latchq_proto::v1::*;
+
+use crate::client::{call, request_id};
+use crate::{Client, Error};
+
+impl Client {
+    /// Every queue, by name.
+    pub async fn queues(&self) -> Result<Vec<Queue>, Error> {
+        let mut queues: Vec<Queue> = Vec::new();
+        loop {
+            let after = queues.last().map(|queue| queue.name.clone()).unwrap_or_default();
+            let page = call!(self, QueueServiceClient::list_queues, ListQueuesRequest { after }).await?;
+            queues.extend(page.queues);
+            if !page.more {
+                return Ok(queues);
+            }
+        }
+    }
+
+    /// A queue's counts, settings and consumers, and what blocks it.
+    pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
+        Ok(call!(self, QueueServiceClient::get_queue, GetQueueRequest { queue: name.to_owned() })
+            .await?
+            .queue
+            .unwrap_or_default())
+    }
+
+    /// Changes the settings that are present, and makes the queue if need be. Zero clears a limit.
+    pub async fn set_queue(&self, name: &str, settings: QueueSettings) -> Result<Queue, Error> {
+        let request = SetQueueRequest { request_id: request_id(), queue: name.to_owned(), settings: Some(settings) };
+        Ok(call!(self, QueueServiceClient::set_queue, request).await?.queue.unwrap_or_default())
+    }
+
+    /// The first waiting messages, up to 1,000. It changes nothing.
+    pub async fn peek(&self, queue: &str, limit: u32) -> Result<Vec<StoredMessage>, Error> {
+        Ok(call!(self, QueueServiceClient::peek_queue, PeekQueueRequest { queue: queue.to_owned(), limit })
+            .await?
+            .messages)
+    }
+
+    /// Removes the messages that wait. Those in a worker's hands and the dead letters stay.
+    pub async fn purge_queue(&self, queue: &str) -> Result<Job, Error> {
+        self.start_job(queue, JobKind::Purge, None, None).await
+    }
+
+    /// Removes a queue that has no worker, with all its messages.
+    pub async fn delete_queue(&self, queue: &str) -> Result<Job, Error> {
+        self.start_job(queue, JobKind::Delete, None, None).await
+    }
+
+    /// A queue's dead letters, counted by reason and error.
+    pub async fn dead_summary(&self, queue: &str) -> Result<Vec<DeadGroup>, Error> {
+        Ok(call!(self, QueueServiceClient::summarize_dead, SummarizeDeadRequest { queue: queue.to_owned() })
+            .await?
+            .groups)
+    }
+
+    /// One page of the dead letters with ids above `after_id`. The filter's limit applies to the page.
+    pub async fn dead_letters(
+        &self,
+        queue: &str,
+        filter: DeadFilter,
+        after_id: u64,
+    ) -> Result<ListDeadResponse, Error> {
+        call!(
+            self,
+            QueueServiceClient::list_dead,
+            ListDeadRequest { queue: queue.to_owned(), filter: Some(filter), after_id }
+        )
+        .await
+    }
+
+    /// Makes dead letters ready again, with their attempts and TTL reset, at `rate` or else all at once.
+    pub async fn redrive(&self, queue: &str, filter: DeadFilter, rate: Option<Rate>) -> Result<Job, Error> {
+        self.start_job(queue, JobKind::Redrive, Some(filter), rate).await
+    }
+
+    /// Removes dead letters for good.
+    pub async fn purge_dead(&self, queue: &str, filter: DeadFilter) -> Result<Job, Error> {
+        self.start_job(queue, JobKind::PurgeDead, Some(filter), None).await
+    }
+
+    async fn start_job(
+        &self,
+        queue: &str,
+        kind: JobKind,
+        filter: Option<DeadFilter>,
+        rate: Option<Rate>,
+    ) -> Result<Job, Error> {
+        let request =
+            StartJobRequest { request_id: request_id(), queue: queue.to_owned(), kind: kind.into(), filter, rate };
+        Ok(Job { client: self.clone(), job_id: call!(self, QueueServiceClient::start_job, request).await?.job_id })
+    }
+
+    /// Every topic, with its queues.
+    pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
+        Ok(call!(self, QueueServiceClient::list_topics, ListTopicsRequest {}).await?.topics)
+    }
+
+    /// Sends a topic's later messages to a queue too. Makes either if need be.
+    pub async fn subscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
+        let request = SubscribeRequest { request_id: request_id(), topic: topic.to_owned(), queue: queue.to_owned() };
+        call!(self, QueueServiceClient::subscribe, request).await.map(drop)
+    }
+
+    /// Stops sending a topic's messages to a queue.
+    pub async fn unsubscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
+        let request = UnsubscribeRequest { request_id: request_id(), topic: topic.to_owned(), queue: queue.to_owned() };
+        call!(self, QueueServiceClient::unsubscribe, request).await.map(drop)
+    }
+
+    /// Ends all of a topic's subscriptions. Its queues stay.
+    pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
+        call!(
+            self,
+            QueueServiceClient::delete_topic,
+            DeleteTopicRequest { request_id: request_id(), topic: topic.to_owned() }
+        )
+        .await
+        .map(drop)
+    }
+}
+
+/// A purge, a deletion or a redrive. It goes on in the cluster whether or not anyone waits for it.
+pub struct Job {
+    client: Client,
+    job_id: u64,
+}
+
+impl Job {
+    /// Waits for the end, and returns how many messages the job handled. `progress` sees that count every second.
+    pub async fn finish(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
+        loop {
+            match call!(self.client, QueueServiceClient::wait_job, WaitJobRequest { job_id: self.job_id }).await? {
+                WaitJobResponse { messages, finished: true } => return Ok(messages),
+                WaitJobResponse { messages, .. } => progress(messages),
+            }
+        }
+    }
+}

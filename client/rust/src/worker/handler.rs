@@ -1,0 +1,163 @@
+//! What a handler is given, and what it answers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use latchq_limits as limits;
+use latchq_proto::{millis, v1};
+use prost::Message as _;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Destination, Message};
+
+/// One message in a handler's hands.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// The queue that it came from.
+    pub queue: Arc<str>,
+    /// Unique within the queue, and the same on every attempt.
+    pub id: u64,
+    /// From 1. Only failures count.
+    pub attempt: u32,
+    /// Higher for each later delivery in the cluster. Store it with a result to refuse a late write from a lost worker.
+    pub fence: u64,
+    /// The bytes that were published.
+    pub body: Bytes,
+    /// Empty if it has none.
+    pub key: String,
+    /// The headers that were published.
+    pub headers: BTreeMap<String, String>,
+    pub(super) stop: CancellationToken,
+}
+
+impl Delivery {
+    /// Whether the handler should end now: its timeout or the worker's grace has passed, or the lease has run out.
+    pub fn should_stop(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// Resolves when [`Delivery::should_stop`] turns true.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.stop.clone().cancelled_owned()
+    }
+}
+
+/// What became of a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome(Option<Box<v1::Settlement>>);
+
+impl Outcome {
+    /// The message is finished.
+    pub const DONE: Outcome = Outcome(None);
+
+    fn of(outcome: v1::Outcome, error: &str) -> Outcome {
+        let error = limits::clip_error(error).to_owned();
+        Outcome(Some(Box::new(v1::Settlement { outcome: outcome.into(), error, ..Default::default() })))
+    }
+
+    /// Spends an attempt, and tries again after the queue's backoff. With no attempt left, it makes a dead letter.
+    pub fn retry(error: impl std::fmt::Display) -> Outcome {
+        Outcome::of(v1::Outcome::Retry, &format!("{error:#}"))
+    }
+
+    /// Tries again in a second, and spends no attempt.
+    pub fn snooze() -> Outcome {
+        Outcome::of(v1::Outcome::Snooze, "")
+    }
+
+    /// Makes a dead letter at once.
+    pub fn reject(error: impl std::fmt::Display) -> Outcome {
+        Outcome::of(v1::Outcome::Reject, &format!("{error:#}"))
+    }
+
+    /// Makes the message ready again at once, as if it had not been delivered.
+    pub fn give_back() -> Outcome {
+        Outcome::of(v1::Outcome::GiveBack, "")
+    }
+
+    /// Sets when a retry or a snooze tries again.
+    pub fn after(mut self, delay: Duration) -> Outcome {
+        if let Some(settlement) = &mut self.0 {
+            settlement.delay_ms = Some(millis(delay.min(limits::DURATION)));
+        }
+        self
+    }
+
+    /// Publishes a message in the same atomic step as [`Outcome::DONE`], so that the next stage gets it exactly once.
+    /// If its queue is full, nothing is published and this message is snoozed. Other outcomes publish nothing.
+    pub fn publish<'a>(mut self, to: impl Into<Destination<'a>>, message: impl Into<Message>) -> Outcome {
+        if self.is_done() {
+            let done = || Box::new(v1::Settlement { outcome: v1::Outcome::Done.into(), ..Default::default() });
+            let part = v1::Part { destination: Some(to.into().to_wire()), messages: vec![message.into().0] };
+            self.0.get_or_insert_with(done).follow_ups.push(part);
+        }
+        self
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.0.as_ref().is_none_or(|settlement| settlement.outcome() == v1::Outcome::Done)
+    }
+
+    /// `None` is a plain done. Follow-ups that a node would refuse turn it into a failed attempt.
+    pub(super) fn into_settlement(self, token: u64) -> Option<v1::Settlement> {
+        let settlement = *self.0?;
+        let checked = v1::Part::check_all(&settlement.follow_ups).and_then(|()| {
+            limits::check_length(
+                "the size of the follow-ups",
+                settlement.encoded_len(),
+                limits::BODY_BYTES + (64 << 10),
+            )
+        });
+        match checked {
+            Ok(()) => Some(v1::Settlement { first_token: token, count: 1, ..settlement }),
+            Err(cause) => Outcome::retry(format_args!("cannot publish a follow-up: {cause}")).into_settlement(token),
+        }
+    }
+}
+
+impl From<()> for Outcome {
+    fn from((): ()) -> Outcome {
+        Outcome::DONE
+    }
+}
+
+impl<T: Into<Outcome>, E: std::fmt::Display> From<Result<T, E>> for Outcome {
+    fn from(result: Result<T, E>) -> Outcome {
+        result.map_or_else(Outcome::retry, Into::into)
+    }
+}
+
+/// Makes the instances that handle one subscription's messages.
+#[async_trait]
+pub trait Handler: Send + Sync + 'static {
+    /// Runs before the worker starts. An error stops the start, so a handler that cannot work burns no attempts.
+    async fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Makes an instance. After an error the pool tries again, with backoff.
+    async fn start(&self) -> Result<Box<dyn Instance>, String>;
+}
+
+/// One member of a pool. It handles one message at a time.
+#[async_trait]
+pub trait Instance: Send {
+    /// Must return soon after [`Delivery::stopping`], and not before the work has really ended: a drain waits for it.
+    async fn handle(&mut self, delivery: Delivery) -> Outcome;
+
+    /// Why the instance cannot go on, if it cannot. The pool asks after each message, and replaces it with backoff.
+    fn fault(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Resolves if the instance breaks while it is idle. It is dropped when a message arrives.
+    async fn broken(&mut self) -> String {
+        std::future::pending().await
+    }
+
+    /// Ends the instance. It keeps its slot until this returns.
+    async fn stop(self: Box<Self>) {}
+}

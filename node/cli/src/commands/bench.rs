@@ -1,0 +1,95 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use latchq_client::{Client, Confirmation, Delivery};
+use serde_json::json;
+
+use crate::output::{blockers, counted, say};
+use crate::signals::Interrupts;
+use crate::{Global, values};
+
+/// Bodies are slices of this much noise, so that nothing can compress them.
+const NOISE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Arguments {
+    /// How many messages [default: 2,000,000, or 1 GiB of larger ones]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    messages: Option<u64>,
+    /// The size of each body
+    #[arg(long, default_value = "128", value_parser = values::size)]
+    size: u64,
+    /// The most publishes that are unconfirmed at once
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..))]
+    window: u64,
+}
+
+pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
+    latchq_limits::check_length("--size", arguments.size as usize, latchq_limits::BODY_BYTES)
+        .map_err(crate::exit::usage)?;
+    let messages = arguments.messages.unwrap_or(((1 << 30) / arguments.size.max(1)).min(2_000_000));
+    let (client, queue) = (global.client()?, format!("bench-{:08x}", rand::random::<u32>()));
+    let (mut interrupts, handled) = (Interrupts::catch()?, Arc::new(AtomicU64::new(0)));
+    let counter = handled.clone();
+    let count = move |_: Delivery| std::future::ready(_ = counter.fetch_add(1, Relaxed));
+    let worker = client.worker().handle(&queue, count).start().await?;
+
+    let started = Instant::now();
+    let publishing = tokio::spawn(publish(client.clone(), queue.clone(), messages, arguments));
+    let abort = publishing.abort_handle();
+    let measuring = async {
+        publishing.await??;
+        settled(&client, &queue, messages).await.map(|()| started.elapsed().as_secs_f64())
+    };
+    let measured = interrupts.unless(measuring).await;
+    abort.abort();
+    worker.stop().await?;
+    client.delete_queue(&queue).await?.finish(|_| {}).await?;
+
+    let (seconds, handled) = (measured?, handled.load(Relaxed));
+    ensure!(handled >= messages, "only {handled} of {messages} messages were handled");
+    let rate = (messages as f64 / seconds) as u64;
+    let report = json!({ "messages_per_second": rate, "messages": messages, "size": arguments.size, "window": arguments.window, "seconds": seconds, "handled": handled });
+    global.print(&report, || {
+        say!(
+            "{} of {} bytes published, handled and settled in {seconds:.2} s: {} a second",
+            counted(messages, "message"),
+            arguments.size,
+            indicatif::HumanCount(rate)
+        );
+    })
+}
+
+/// One call and one confirmation for each message.
+async fn publish(client: Client, queue: String, messages: u64, arguments: Arguments) -> Result<()> {
+    let size = arguments.size as usize;
+    let noise: Bytes = rand::random_iter::<u8>().take(NOISE_BYTES + size).collect();
+    let mut unconfirmed: VecDeque<Confirmation> = VecDeque::new();
+    for nth in 0..messages as usize {
+        if unconfirmed.len() as u64 == arguments.window {
+            unconfirmed.pop_front().expect("it is full").await?;
+        }
+        let start = nth * size % NOISE_BYTES;
+        unconfirmed.push_back(client.send(&queue, noise.slice(start..start + size)).await?);
+    }
+    for confirmation in unconfirmed {
+        confirmation.await?;
+    }
+    Ok(())
+}
+
+async fn settled(client: &Client, queue: &str, messages: u64) -> Result<()> {
+    loop {
+        match client.queue(queue).await? {
+            queue if queue.done == messages => return Ok(()),
+            queue if queue.blocked_by.iter().any(|blocker| blocker.hold.is_some()) => {
+                bail!("the benchmark is blocked by {}", blockers(&queue.blocked_by))
+            }
+            _ => tokio::time::sleep(Duration::from_millis(2)).await,
+        }
+    }
+}

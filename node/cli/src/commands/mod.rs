@@ -1,0 +1,15 @@
+pub mod bench;
+pub mod dead;
+pub mod demo;
+pub mod dev;
+pub mod latch;
+pub mod node;
+pub mod pause;
+pub mod pool;
+pub mod publish;
+pub mod queue;
+pub mod receive;
+pub mod resume;
+pub mod status;
+pub mod topic;
+pub mod work;

@@ -1,0 +1,201 @@
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use latchq_client::api::Drain;
+use latchq_client::{Error, Held, Pause, Target};
+use latchq_handlers::ProcessGroup;
+use serde_json::json;
+
+use super::resume;
+use crate::exit::Exit;
+use crate::output::{advise, counted, moment, say, span, target_flags};
+use crate::signals::Interrupts;
+use crate::values::Targets;
+use crate::{Global, values};
+
+/// How many running handlers the live display lists.
+const SHOWN: usize = 10;
+/// A drain shorter than this has no progress worth a line in a log.
+const QUIET: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: Targets,
+    /// The hold's name [default: your user name; with COMMAND, a new one]
+    #[arg(long, value_name = "NAME")]
+    hold: Option<String>,
+    /// Why, for whoever finds the hold
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Release the hold after this long; with COMMAND, it is renewed while that runs
+    #[arg(long = "for", value_name = "D", value_parser = values::duration)]
+    lasts: Option<Duration>,
+    /// Return once nothing more is granted, though handlers may still run
+    #[arg(long, conflicts_with_all = ["timeout", "allow_lost", "command"])]
+    no_wait: bool,
+    /// Exit with 3 if handlers still run after this long; the hold stays
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Count a drain as clean even if a worker was lost with its handlers
+    #[arg(long)]
+    allow_lost: bool,
+    /// Run this once drained, and release the hold only if it succeeds
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
+    let (targets, mut interrupts) = (arguments.targets.list()?, Interrupts::catch()?);
+    let mut pause = arguments.hold.iter().fold(global.client()?.pause(targets.clone()), Pause::hold);
+    pause = arguments.reason.iter().fold(pause, Pause::reason);
+    pause = arguments.lasts.into_iter().fold(pause, Pause::lasts);
+    pause = arguments.timeout.into_iter().fold(pause, Pause::timeout);
+    pause = if arguments.allow_lost { pause.allow_lost() } else { pause };
+    if let Some(program) = arguments.command.first() {
+        which::which(program).with_context(|| format!("cannot run {program:?}, so nothing was paused"))?;
+        pause = pause.own_hold();
+    }
+    let hold = pause.hold_name().to_owned();
+    let release =
+        format!("latchq resume {} --hold {hold}", targets.iter().map(target_flags).collect::<Vec<_>>().join(" "));
+
+    let held = interrupts.unless(pause.take()).await.inspect_err(|error| {
+        if matches!(error.downcast_ref(), None | Some(Error::Unavailable(_))) {
+            advise!("The hold may or may not have been taken. To be sure that it is gone: {release}");
+        }
+    })?;
+    let pausing = Pausing { global, targets: &targets, held: &held };
+    let result = match &arguments.command[..] {
+        [] if arguments.no_wait => return pausing.report(None, "paused; handlers may still be running"),
+        [] => interrupts
+            .unless(pausing.drain())
+            .await
+            .and_then(|drain| pausing.report(Some(&drain), "paused and drained")),
+        command => pausing.run_under(command, arguments.lasts.is_some(), &mut interrupts).await,
+    };
+    result.inspect_err(|error| {
+        if !matches!(error.downcast_ref(), Some(Error::HoldLost(_))) || targets.len() > 1 {
+            let timer = arguments.lasts.map(|_| " until its timer ends").unwrap_or_default();
+            advise!("The hold is kept{timer}. To release it: {release}");
+        }
+    })
+}
+
+struct Pausing<'a> {
+    global: &'a Global,
+    targets: &'a [Target],
+    held: &'a Held,
+}
+
+impl Pausing<'_> {
+    fn summary(&self, state: &str) -> String {
+        format!(
+            "{}: {state} (hold {})",
+            self.targets.iter().map(Target::to_string).collect::<Vec<_>>().join(", "),
+            self.held.name()
+        )
+    }
+
+    fn report(&self, drain: Option<&Drain>, state: &str) -> Result<()> {
+        self.global.print(&json!({ "targets": self.targets, "hold": self.held.name(), "drain": drain }), || {
+            say!("{}", self.summary(state))
+        })
+    }
+
+    async fn drain(&self) -> Result<Drain> {
+        let display = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {msg}")?);
+        let display = display.with_finish(indicatif::ProgressFinish::AndClear);
+        let mut logged = None;
+        let drained = self.held.drain(|drain| {
+            let text = format!("waiting for {}", running(drain, SHOWN));
+            if !display.is_hidden() {
+                display.set_message(text);
+            } else if display.elapsed() >= QUIET && logged.replace(drain.in_flight) != Some(drain.in_flight) {
+                advise!("{text}");
+            }
+        });
+        let drained = drained.await;
+        drop(display);
+        if let Ok(drain) | Err(Error::DrainTimedOut(drain) | Error::HandlersLost(drain)) = drained.clone().map(Box::new)
+        {
+            if drain.in_flight > 0 {
+                advise!("still running: {}", running(&drain, usize::MAX));
+            }
+            for loss in &drain.losses {
+                let messages = counted(loss.deliveries.into(), "message");
+                advise!(
+                    "lost sight of worker {} at {}, with {messages} of {} in consumer {}",
+                    loss.worker,
+                    moment(loss.at_unix_ms),
+                    loss.queue,
+                    loss.consumer
+                );
+            }
+            if let Err(Error::HandlersLost(_)) = drained {
+                advise!("If you know that those workers are dead, add --allow-lost.");
+            }
+            if drained.is_err() && self.global.json {
+                self.report(Some(&drain), "")?;
+            }
+        }
+        Ok(drained?)
+    }
+
+    async fn run_under(&self, command: &[OsString], timed: bool, interrupts: &mut Interrupts) -> Result<()> {
+        let work = async {
+            self.drain().await?;
+            advise!("{}", self.summary("paused and drained"));
+            run_command(command, timed).await
+        };
+        interrupts.unless(self.held.during(work)).await??;
+        let released =
+            self.held.release().await.context("the command succeeded, but its hold could not be released")?;
+        // stdout belongs to the command.
+        released.latches.iter().for_each(|latch| advise!("{}", resume::describe(latch, true)));
+        Ok(())
+    }
+}
+
+fn running(drain: &Drain, most: usize) -> String {
+    let mut text = counted(drain.in_flight, "message");
+    for each in drain.running.iter().take(most) {
+        text += &format!(
+            "\n  worker {}, consumer {}, message {} of {}, running {}",
+            each.worker,
+            each.consumer,
+            each.message_id,
+            each.queue,
+            span(each.running_ms)
+        );
+    }
+    text
+}
+
+/// Dropping the future kills the command.
+async fn run_command(words: &[OsString], timed: bool) -> Result<()> {
+    let mut command = tokio::process::Command::new(&words[0]);
+    command.args(&words[1..]).kill_on_drop(true);
+    // A group of its own lets its children be stopped too, but costs it the terminal. A timed hold needs the group.
+    let interactive = std::io::stdin().is_terminal();
+    let group = (timed || !interactive).then(ProcessGroup::new).transpose()?;
+    let child = match &group {
+        Some(group) if interactive => group.spawn(command.stdin(Stdio::null())),
+        Some(group) => group.spawn(&mut command),
+        None => command.spawn(),
+    };
+    let status = child
+        .map_err(|error| Exit::CommandFailed.because(format_args!("cannot run {:?}: {error}", words[0])))?
+        .wait()
+        .await?;
+    group.into_iter().for_each(ProcessGroup::release);
+    if status.success() {
+        Ok(())
+    } else {
+        Err(Exit::CommandFailed.because(format_args!("{:?} failed with {status}", words[0])))
+    }
+}

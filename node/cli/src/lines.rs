@@ -1,0 +1,60 @@
+//! Reads a text file as people save it, a line at a time, in constant memory.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use latchq_limits as limits;
+use tokio::sync::mpsc;
+
+const BUFFER_BYTES: usize = 64 * 1024;
+
+pub struct Line {
+    /// From 1, counting blank lines too.
+    pub number: u64,
+    pub text: Bytes,
+}
+
+/// Yields the lines that are not blank, in batches, and ends after the first error.
+pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec<Line>>> {
+    let (batches, received) = mpsc::channel(2);
+    // Not a blocking task, because the runtime would wait for one that is stuck on stdin.
+    std::thread::spawn(move || {
+        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let (mut reader, mut batch) = (BufReader::with_capacity(BUFFER_BYTES, decoded), Vec::new());
+        for number in 1.. {
+            // The next read may wait, so what is in hand goes first.
+            if !reader.buffer().contains(&b'\n') && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err() {
+                return;
+            }
+            match next_line(&mut reader) {
+                Ok(None) => return,
+                Ok(Some(text)) if text.trim_ascii().is_empty() => {}
+                Ok(Some(text)) => batch.push(Line { number, text: text.into() }),
+                Err(error) => {
+                    let error = io::Error::new(error.kind(), format!("line {number}: {error}"));
+                    return drop(batches.blocking_send(Ok(batch)).and_then(|()| batches.blocking_send(Err(error))));
+                }
+            }
+        }
+    });
+    received
+}
+
+fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    if reader.take(limits::BODY_BYTES as u64 + 2).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    line.pop_if(|last| *last == b'\n');
+    while line.pop_if(|last| *last == b'\r').is_some() {}
+    let fault = match () {
+        () if line.len() > limits::BODY_BYTES => "it is longer than the limit of 8 MiB",
+        () if line.contains(&0) => {
+            "it has a NUL byte, so the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8, or use --file"
+        }
+        () if line.contains(&b'\r') => "it has a carriage return inside it; save the file with LF or CRLF line endings",
+        () => return Ok(Some(line)),
+    };
+    Err(io::Error::new(io::ErrorKind::InvalidData, fault))
+}

@@ -1,0 +1,31 @@
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::exit::Exit;
+
+/// Ctrl-C and SIGTERM. From when this is made, they no longer end the process.
+pub struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub fn catch() -> std::io::Result<Interrupts> {
+        Ok(Interrupts([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+
+    /// Runs `work`, unless a signal comes first.
+    pub async fn unless<T, E: Into<anyhow::Error>>(
+        &mut self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T> {
+        tokio::select! {
+            done = work => done.map_err(Into::into),
+            () = self.next() => Err(Exit::Interrupted.because("interrupted")),
+        }
+    }
+}

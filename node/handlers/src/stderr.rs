@@ -1,0 +1,61 @@
+//! A handler's stderr, which is passed on to ours, and whose end is kept as its error.
+
+use std::io::Write;
+use std::time::Duration;
+
+use latchq_limits as limits;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr};
+
+/// Only a process that left its group can hold the pipe open after the group is killed.
+const STRAGGLER: Duration = Duration::from_millis(100);
+
+pub(crate) struct Stderr {
+    pipe: Option<ChildStderr>,
+    tail: Vec<u8>,
+}
+
+impl Stderr {
+    pub fn of(child: &mut Child) -> Stderr {
+        Stderr { pipe: child.stderr.take(), tail: Vec::new() }
+    }
+
+    async fn read_to_end(&mut self) {
+        let mut buffer = Vec::with_capacity(16 * 1024);
+        while let Some(pipe) = &mut self.pipe {
+            buffer.clear();
+            if !matches!(pipe.read_buf(&mut buffer).await, Ok(1..)) {
+                self.pipe = None;
+                return;
+            }
+            self.tail.extend(&buffer);
+            self.tail.drain(..self.tail.len().saturating_sub(limits::ERROR_BYTES));
+            // Off the runtime, so that a slow terminal holds up this handler and not the worker's lease.
+            let pass_on = move || std::io::stderr().write_all(&buffer).map(|()| buffer);
+            buffer = tokio::task::spawn_blocking(pass_on).await.ok().and_then(Result::ok).unwrap_or_default();
+        }
+    }
+
+    /// Keeps the pipe from filling up. It never resolves.
+    pub async fn pump<T>(&mut self) -> T {
+        self.read_to_end().await;
+        std::future::pending().await
+    }
+
+    /// Reads what a process that has ended left in the pipe.
+    pub async fn finish(&mut self) {
+        let _ = tokio::time::timeout(STRAGGLER, self.read_to_end()).await;
+    }
+
+    pub fn forget(&mut self) {
+        self.tail.clear();
+    }
+
+    /// `cause` and the end of stderr, whose last line is the one that names the error in most languages.
+    pub fn error(&self, cause: impl std::fmt::Display) -> String {
+        match String::from_utf8_lossy(&self.tail).trim() {
+            "" => cause.to_string(),
+            tail => format!("{cause}\n{tail}"),
+        }
+    }
+}

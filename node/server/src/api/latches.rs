@@ -1,0 +1,250 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, TryStreamExt};
+use latchq_limits as limits;
+use latchq_machine::{self as machine, Action, Arming, Reply};
+use latchq_proto::v1::latch_service_server::LatchService;
+use latchq_proto::v1::*;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Request, Response, Status};
+
+use super::status::{invalid, unexpected, with_reason};
+use super::{Answer, Api, Responses, parse, render};
+use crate::cluster::Cluster;
+
+/// How often a drain that is still waiting says what for.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+const RUNNING_SHOWN: usize = 100;
+/// A watch's cursor is moved past this many events of other latches, so that it never falls off the history.
+const SKIPPED_EVENTS: u64 = 1000;
+
+/// Waits for the next entry, or a while. Fails if this node has lost the cluster, and so would never hear of one.
+async fn next_change(
+    applied: &mut tokio::sync::watch::Receiver<u64>,
+    leaderless: impl Future<Output = Status>,
+    longest: Duration,
+) -> Result<(), Status> {
+    tokio::select! {
+        biased;
+        status = leaderless => Err(status),
+        _ = applied.changed() => Ok(()),
+        () = sleep(longest) => Ok(()),
+    }
+}
+
+/// The states of a drain, up to the first that is final.
+fn follow_drain(
+    cluster: Arc<Cluster>,
+    targets: Vec<machine::Target>,
+    hold: String,
+    revision: u64,
+) -> impl Stream<Item = Result<Drain, Status>> {
+    async_stream::try_stream! {
+        if cluster.state.lock().machine().revision() < revision && cluster.read(|machine| Ok(machine.revision())).await? < revision {
+            Err(invalid("no pause has that revision"))?;
+        }
+        let (mut applied, mut leaderless) = (cluster.state.watch_applied(), std::pin::pin!(cluster.leaderless()));
+        let mut report_at = Instant::now();
+        loop {
+            let report = cluster.read_local(|machine| {
+                let drain = machine.drain(&targets, &hold, revision);
+                let is_due = !matches!(drain, machine::Drain::Waiting(_)) || Instant::now() >= report_at;
+                Ok(is_due.then(|| render::drain(drain, machine.running(&targets, RUNNING_SHOWN), cluster.clock.now())))
+            })?;
+            if let Some(drain) = report {
+                let is_final = drain.state() != DrainState::Waiting;
+                yield drain;
+                if is_final {
+                    break;
+                }
+                report_at = Instant::now() + PROGRESS_INTERVAL;
+            }
+            next_change(&mut applied, &mut leaderless, PROGRESS_INTERVAL).await?;
+        }
+    }
+}
+
+fn default_hold(owner: &str) -> String {
+    limits::to_name(owner)
+}
+
+fn parse_pause(request: PauseRequest) -> Result<machine::Pause, String> {
+    let owner = parse::owner(request.owner)?;
+    if request.for_ms == Some(0) {
+        return Err("a hold cannot last for no time".to_owned());
+    }
+    Ok(machine::Pause {
+        targets: parse::targets(request.targets)?,
+        hold: if request.hold.is_empty() { default_hold(&owner) } else { parse::name("hold", request.hold)? },
+        owner,
+        reason: parse::text("reason", request.reason)?,
+        lasts: parse::duration("hold's time", request.for_ms)?,
+        renew: request.renew,
+    })
+}
+
+impl Api {
+    /// Returns the history's revision afterwards, and whether anything changed.
+    async fn change_latches(&self, id: Option<RequestId>, action: Action) -> Result<(u64, bool), Status> {
+        match self.0.act(id, action).await? {
+            Reply::LatchesChanged { revision, changed } => Ok((revision, changed)),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Changes one named latch, and returns it as it is afterwards.
+    async fn change_named(
+        &self,
+        id: Option<RequestId>,
+        latch: String,
+        owner: String,
+        action: impl FnOnce(String, String) -> Action,
+    ) -> Result<Option<Latch>, Status> {
+        let (latch, by) = (parse::name("latch", latch).map_err(invalid)?, parse::owner(owner).map_err(invalid)?);
+        let target = machine::Target::named(&latch);
+        self.change_latches(id, action(latch, by)).await?;
+        Ok(Some(self.latch_now(&target)))
+    }
+
+    fn latch_now(&self, target: &machine::Target) -> Latch {
+        render::latch(self.0.state.lock().machine().latch_view(target))
+    }
+}
+
+#[tonic::async_trait]
+impl LatchService for Api {
+    type WatchDrainStream = Responses<WatchDrainResponse>;
+    type WatchLatchStream = Responses<WatchLatchResponse>;
+
+    async fn pause(&self, request: Request<PauseRequest>) -> Answer<PauseResponse> {
+        let request = request.into_inner();
+        let (id, no_wait, longest) =
+            (request.request_id, request.no_wait, request.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
+        let pause = parse_pause(request).map_err(invalid)?;
+        let (revision, _) = self.change_latches(id, Action::Pause(pause.clone())).await?;
+        let mut drain = None;
+        if !no_wait {
+            let states = follow_drain(self.0.clone(), pause.targets, pause.hold, revision);
+            timeout(longest, states.try_for_each(|state| std::future::ready(Ok(drain = Some(state)))))
+                .await
+                .unwrap_or(Ok(()))?;
+        }
+        Ok(Response::new(PauseResponse { revision, drain }))
+    }
+
+    async fn watch_drain(&self, request: Request<WatchDrainRequest>) -> Answer<Self::WatchDrainStream> {
+        let WatchDrainRequest { targets, hold, revision } = request.into_inner();
+        let states = follow_drain(self.0.clone(), parse::targets(targets).map_err(invalid)?, hold, revision);
+        self.stream(states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }))
+    }
+
+    async fn resume(&self, request: Request<ResumeRequest>) -> Answer<ResumeResponse> {
+        let request = request.into_inner();
+        let (targets, by) =
+            (parse::targets(request.targets).map_err(invalid)?, parse::owner(request.owner).map_err(invalid)?);
+        let mut holds = Vec::from_iter(parse::names("hold", request.holds, limits::HOLDS).map_err(invalid)?);
+        if holds.is_empty() {
+            holds.push(default_hold(&by));
+        }
+        let (_, changed) =
+            self.change_latches(request.request_id, Action::Resume { targets: targets.clone(), holds, by }).await?;
+        Ok(Response::new(ResumeResponse {
+            latches: targets.iter().map(|target| self.latch_now(target)).collect(),
+            changed,
+        }))
+    }
+
+    async fn create_latch(&self, request: Request<CreateLatchRequest>) -> Answer<CreateLatchResponse> {
+        let CreateLatchRequest { request_id, latch, parties, open_after_ms, owner } = request.into_inner();
+        let parties = parse::names("party", parties, limits::HOLDS).map_err(invalid)?;
+        let arming = Arming { parties, open_after: parse::duration("latch's timer", open_after_ms).map_err(invalid)? };
+        let latch =
+            self.change_named(request_id, latch, owner, |latch, by| Action::CreateLatch { latch, arming, by }).await?;
+        Ok(Response::new(CreateLatchResponse { latch }))
+    }
+
+    async fn open_latch(&self, request: Request<OpenLatchRequest>) -> Answer<OpenLatchResponse> {
+        let request = request.into_inner();
+        let (target, by) =
+            (parse::target(request.target).map_err(invalid)?, parse::owner(request.owner).map_err(invalid)?);
+        if !matches!(target.kind, machine::TargetKind::Named | machine::TargetKind::Cluster) {
+            return Err(invalid(format!("{target} has no start hold to open; resume it instead")));
+        }
+        self.change_latches(request.request_id, Action::OpenLatch { target: target.clone(), by }).await?;
+        Ok(Response::new(OpenLatchResponse { latch: Some(self.latch_now(&target)) }))
+    }
+
+    async fn arrive(&self, request: Request<ArriveRequest>) -> Answer<ArriveResponse> {
+        let ArriveRequest { request_id, latch, party, owner } = request.into_inner();
+        let party = parse::name("party", party).map_err(invalid)?;
+        let latch =
+            self.change_named(request_id, latch, owner, |latch, by| Action::Arrive { latch, party, by }).await?;
+        Ok(Response::new(ArriveResponse { latch }))
+    }
+
+    async fn reset_latch(&self, request: Request<ResetLatchRequest>) -> Answer<ResetLatchResponse> {
+        let ResetLatchRequest { request_id, latch, owner } = request.into_inner();
+        let latch = self.change_named(request_id, latch, owner, |latch, by| Action::ResetLatch { latch, by }).await?;
+        Ok(Response::new(ResetLatchResponse { latch }))
+    }
+
+    async fn delete_latch(&self, request: Request<DeleteLatchRequest>) -> Answer<DeleteLatchResponse> {
+        let DeleteLatchRequest { request_id, latch, owner } = request.into_inner();
+        self.change_named(request_id, latch, owner, |latch, by| Action::DeleteLatch { latch, by }).await?;
+        Ok(Response::new(DeleteLatchResponse {}))
+    }
+
+    async fn get_latch(&self, request: Request<GetLatchRequest>) -> Answer<GetLatchResponse> {
+        let target = parse::target(request.into_inner().target).map_err(invalid)?;
+        let (latch, revision) = self.0.read(|machine| Ok((machine.latch(&target)?, machine.revision()))).await?;
+        Ok(Response::new(GetLatchResponse { latch: Some(render::latch(latch)), revision }))
+    }
+
+    async fn list_latches(&self, _: Request<ListLatchesRequest>) -> Answer<ListLatchesResponse> {
+        let latches = self.0.read(|machine| Ok(machine.latches().map(render::latch).collect())).await?;
+        Ok(Response::new(ListLatchesResponse { latches }))
+    }
+
+    async fn watch_latch(&self, request: Request<WatchLatchRequest>) -> Answer<Self::WatchLatchStream> {
+        let WatchLatchRequest { target, after_revision: mut seen } = request.into_inner();
+        let (cluster, target) = (self.0.clone(), parse::target(target).map_err(invalid)?);
+        if cluster.read(|machine| Ok(machine.revision())).await? < seen {
+            return Err(invalid("the history has not reached that revision"));
+        }
+        self.stream(async_stream::try_stream! {
+            let (mut applied, mut leaderless) = (cluster.state.watch_applied(), std::pin::pin!(cluster.leaderless()));
+            let mut sent = None;
+            loop {
+                let response = cluster.read_local(|machine| Ok(machine.events_after(seen).map(|events| WatchLatchResponse {
+                    events: events.filter(|(_, event)| event.target == target).map(render::event).collect(),
+                    revision: machine.revision(),
+                })))?;
+                let response = response.ok_or_else(|| with_reason(Code::OutOfRange, "HISTORY_GONE", "the watch fell behind the latch history, and would miss changes"))?;
+                seen = response.revision;
+                if !response.events.is_empty() || sent.is_none_or(|sent| seen >= sent + SKIPPED_EVENTS) {
+                    sent = Some(seen);
+                    yield response;
+                }
+                next_change(&mut applied, &mut leaderless, limits::DURATION).await?;
+            }
+        })
+    }
+
+    async fn get_history(&self, request: Request<GetHistoryRequest>) -> Answer<GetHistoryResponse> {
+        let GetHistoryRequest { target, limit } = request.into_inner();
+        let target = target.map(|target| parse::target(Some(target))).transpose().map_err(invalid)?;
+        let read = self.0.read(|machine| {
+            let events = machine
+                .events_newest_first()
+                .filter(|(_, event)| target.as_ref().is_none_or(|target| *target == event.target));
+            let mut events: Vec<_> =
+                events.take(if limit == 0 { usize::MAX } else { limit as usize }).map(render::event).collect();
+            events.reverse();
+            // A deleted latch still has a history, but a misspelt name has neither.
+            target.as_ref().filter(|_| events.is_empty()).map(|target| machine.latch(target)).transpose()?;
+            Ok(events)
+        });
+        Ok(Response::new(GetHistoryResponse { events: read.await? }))
+    }
+}

@@ -1,0 +1,207 @@
+//! Checks requests, and turns them into the machine's types. Nothing unchecked reaches the log.
+
+use std::collections::BTreeSet;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use latchq_limits as limits;
+use latchq_machine::*;
+use latchq_proto::v1;
+use prost::Message as _;
+
+/// The error says what is wrong with the request.
+type Parsed<T> = Result<T, String>;
+
+pub fn name(what: &str, name: String) -> Parsed<String> {
+    limits::check_name(what, &name).map(|()| name)
+}
+
+pub fn names(what: &str, names: Vec<String>, most: usize) -> Parsed<BTreeSet<String>> {
+    limits::check_count(&format!("{what} names"), names.len(), most)?;
+    names.into_iter().map(|each| name(what, each)).collect()
+}
+
+pub fn text(what: &str, text: String) -> Parsed<String> {
+    limits::check_length(format_args!("the {what}"), text.len(), limits::REASON_BYTES).map(|()| text)
+}
+
+pub fn owner(owner: String) -> Parsed<String> {
+    if owner.is_empty() { Ok("anonymous".to_owned()) } else { text("owner", owner) }
+}
+
+pub fn duration(what: &str, ms: Option<u64>) -> Parsed<Option<Duration>> {
+    ms.map(Duration::from_millis).map(|duration| limits::check_duration(what, duration).map(|()| duration)).transpose()
+}
+
+pub fn target(target: Option<v1::Target>) -> Parsed<Target> {
+    let target = target.unwrap_or_default();
+    let kind = match target.kind() {
+        v1::TargetKind::Unspecified => {
+            return Err("name a queue, a consumer, a worker, a latch or the cluster".to_owned());
+        }
+        v1::TargetKind::Cluster if target.name.is_empty() => return Ok(Target::CLUSTER),
+        v1::TargetKind::Cluster => return Err("the cluster's latch has no name".to_owned()),
+        v1::TargetKind::Queue => TargetKind::Queue,
+        v1::TargetKind::Consumer => TargetKind::Consumer,
+        v1::TargetKind::Worker => TargetKind::Worker,
+        v1::TargetKind::Latch => TargetKind::Named,
+    };
+    Ok(Target { kind, name: name(kind.noun(), target.name)? })
+}
+
+/// At least one, each once.
+pub fn targets(mut targets: Vec<v1::Target>) -> Parsed<Vec<Target>> {
+    limits::check_count("targets", targets.len(), limits::TARGETS)?;
+    targets.resize_with(targets.len().max(1), Default::default);
+    Ok(Vec::from_iter(targets.into_iter().map(|each| target(Some(each))).collect::<Parsed<BTreeSet<_>>>()?))
+}
+
+pub fn parts(parts: Vec<v1::Part>) -> Parsed<Vec<Part>> {
+    v1::Part::check_all(&parts)?;
+    Ok(parts.into_iter().map(part).collect())
+}
+
+/// Each message is stored with its length in front, so that even an empty one takes a byte.
+fn part(part: v1::Part) -> Part {
+    let mut data = BytesMut::with_capacity(part.encoded_len());
+    let mut ends = Vec::with_capacity(part.messages.len());
+    let mut options = Vec::new();
+    for message in &part.messages {
+        let own = Options {
+            priority: message.priority.map_or(limits::DEFAULT_PRIORITY, |priority| priority as u8),
+            key: Options::hash_key(&message.key),
+            dedup: Options::hash_dedup_id(&message.dedup_id),
+            delay_ms: message.delay_ms,
+            ttl_ms: message.ttl_ms,
+        };
+        if own != Options::PLAIN || !options.is_empty() {
+            options.resize(ends.len(), Options::PLAIN);
+            options.push(own);
+        }
+        message.encode_length_delimited(&mut data).expect("the buffer grows");
+        ends.push(data.len() as u32);
+    }
+    let destination = match part.destination.expect("it was checked") {
+        v1::part::Destination::Queue(queue) => Destination::Queue(queue),
+        v1::part::Destination::Topic(topic) => Destination::Topic(topic),
+    };
+    Part { destination, chunk: Chunk::new(ends, data.freeze()), options }
+}
+
+pub fn attach(attach: v1::Attach) -> Parsed<Attach> {
+    let lease = Duration::from_millis(attach.lease_ms);
+    limits::check_lease(lease)?;
+    limits::check_count("subscriptions", attach.subscriptions.len(), limits::SUBSCRIPTIONS)?;
+    if attach.subscriptions.is_empty() || attach.attachment == 0 {
+        return Err("an Attach needs a subscription, and an attachment number from 1".to_owned());
+    }
+    let subscriptions = attach.subscriptions.into_iter().map(|subscription| {
+        subscription.check()?;
+        let consumer = subscription.consumer_name().to_owned();
+        Ok(Subscribe { queue: subscription.queue, consumer, latches: subscription.latches.into_iter().collect() })
+    });
+    Ok(Attach {
+        worker: WorkerId(attach.worker_id),
+        attachment: attach.attachment,
+        register: attach.register,
+        name: name("worker", attach.name)?,
+        lease,
+        subscriptions: subscriptions.collect::<Parsed<_>>()?,
+    })
+}
+
+pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
+    let subscriptions = attach.subscriptions.len();
+    let index = |index: u32| {
+        if (index as usize) < subscriptions {
+            Ok(index as u16)
+        } else {
+            Err(format!("there is no subscription {index}"))
+        }
+    };
+    limits::check_count("recalls and credits", report.recalls.len().max(report.credits.len()), subscriptions)?;
+    let recalls = report.recalls.into_iter().map(|recall| {
+        Ok(Recall { subscription: index(recall.subscription)?, from_token: recall.from_token, epoch: recall.epoch })
+    });
+    let credits = report.credits.into_iter().map(|credit| {
+        limits::check_count("deliveries in one window", credit.window as usize, limits::WINDOW as usize)?;
+        Ok(Credit { subscription: index(credit.subscription)?, slots: credit.slots, window: credit.window })
+    });
+    Ok(Report {
+        worker: attach.worker,
+        attachment: attach.attachment,
+        sequence: report.sequence,
+        settlements: settlements(report.settlements)?,
+        recalls: recalls.collect::<Parsed<_>>()?,
+        credits: credits.collect::<Parsed<_>>()?,
+        stats: report.stats.map(|stats| PoolStats {
+            pool: pool_use(stats.pool.unwrap_or_default()),
+            handlers: stats.handlers.into_iter().take(subscriptions).map(pool_use).collect(),
+        }),
+    })
+}
+
+pub fn settlements(settlements: Vec<v1::Settlement>) -> Parsed<Vec<Settlement>> {
+    let settlement = |settlement: v1::Settlement| {
+        let (after, error) =
+            (duration("delay", settlement.delay_ms)?, limits::clip_error(&settlement.error).to_owned());
+        let outcome = match (settlement.outcome(), settlement.follow_ups.is_empty()) {
+            (v1::Outcome::Done, false) if settlement.count == 1 => Outcome::DoneThen(parts(settlement.follow_ups)?),
+            (_, false) => return Err("follow-ups go with one delivery that is done".to_owned()),
+            (v1::Outcome::Unspecified, _) => return Err("a settlement needs an outcome".to_owned()),
+            (v1::Outcome::Done, _) => Outcome::Done,
+            (v1::Outcome::Retry, _) => Outcome::Retry { after, error },
+            (v1::Outcome::Snooze, _) => Outcome::Snooze { after },
+            (v1::Outcome::Reject, _) => Outcome::Reject { error },
+            (v1::Outcome::GiveBack, _) => Outcome::GiveBack,
+        };
+        Ok(Settlement { first_token: settlement.first_token, count: settlement.count, outcome })
+    };
+    settlements.into_iter().map(settlement).collect()
+}
+
+fn pool_use(used: v1::PoolUse) -> PoolUse {
+    let v1::PoolLimits { min, max, idle_timeout_ms } = used.configured.unwrap_or_default();
+    PoolUse {
+        configured: PoolLimits { min, max, idle_timeout: Duration::from_millis(idle_timeout_ms) },
+        size: used.size,
+        busy: used.busy,
+        peak: used.peak,
+        waits: used.waits,
+        wait_time: Duration::from_micros(used.wait_time_us),
+        created: used.created,
+        idle_timeouts: used.idle_timeouts,
+        handled: used.handled,
+        handler_time: Duration::from_micros(used.handler_time_us),
+    }
+}
+
+pub fn settings(settings: v1::QueueSettings) -> Parsed<SettingsChange> {
+    if let Some(attempts) = settings.max_attempts.filter(|attempts| !(1..=limits::ATTEMPTS).contains(attempts)) {
+        return Err(format!("max_attempts is {attempts}; it must be from 1 to {}", limits::ATTEMPTS));
+    }
+    Ok(SettingsChange {
+        max_attempts: settings.max_attempts.map(|attempts| attempts as u16),
+        backoff: duration("backoff", settings.backoff_ms)?,
+        max_backoff: duration("longest backoff", settings.max_backoff_ms)?,
+        max_in_flight: settings.max_in_flight.map(NonZeroU32::new),
+        rate: settings.rate.map(rate).transpose()?,
+        max_messages: settings.max_messages.map(NonZeroU64::new),
+        max_bytes: settings.max_bytes.map(NonZeroU64::new),
+        ttl: duration("TTL", settings.ttl_ms)?.map(|ttl| (!ttl.is_zero()).then_some(ttl)),
+        dedup_window: duration("dedup window", settings.dedup_window_ms)?,
+    })
+}
+
+pub fn rate(rate: v1::Rate) -> Parsed<Option<Rate>> {
+    let Some(count) = NonZeroU32::new(rate.count) else { return Ok(None) };
+    let per = duration("rate's period", Some(rate.per_ms))?.filter(|per| !per.is_zero());
+    Ok(Some(Rate { count, per: per.ok_or("a rate needs a period")? }))
+}
+
+pub fn dead_filter(filter: Option<v1::DeadFilter>) -> Parsed<DeadFilter> {
+    let filter = filter.unwrap_or_default();
+    let text = filter.text.map(|given| text("text to match", given)).transpose()?;
+    Ok(DeadFilter { id: filter.id, text, within: filter.within_ms.map(Duration::from_millis), limit: filter.limit })
+}

@@ -1,0 +1,197 @@
+//! The cluster as this node's services use it: commit a command, or read a current state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use latchq_machine::{Action, Command, Machine, Refusal, Reply, RequestId, Time};
+use latchq_store::{Directory, NodeId, State};
+use openraft::ReadPolicy;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::api::status;
+use crate::clock::Clock;
+use crate::leadership::Leader;
+use crate::peer::{Committed, Links};
+use crate::proposer::Proposer;
+use crate::relay::{Lane, Relay};
+use crate::{Config, Error, Raft};
+
+/// How long a call waits for there to be a leader, in election timeouts. It covers a failover.
+const FAILOVER_TIMEOUTS: u32 = 5;
+/// How much longer it waits for a leader that is slow.
+const SLOW_LEADER: Duration = Duration::from_secs(8);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(5);
+
+pub(crate) struct Cluster {
+    pub id: NodeId,
+    pub config: Config,
+    pub directory: Arc<Directory>,
+    pub raft: Raft,
+    pub state: State,
+    pub links: Links,
+    pub proposer: Proposer,
+    pub clock: Clock,
+    /// `None` while this node knows of no leader with a quorum.
+    pub leader: watch::Sender<Option<Leader>>,
+    pub stopping: CancellationToken,
+    relays: [Relay; 2],
+    fault: watch::Sender<Option<Error>>,
+}
+
+impl Cluster {
+    pub fn new(
+        config: Config,
+        directory: Arc<Directory>,
+        raft: Raft,
+        state: State,
+        links: Links,
+        proposer: Proposer,
+        relays: [Relay; 2],
+    ) -> Cluster {
+        let (id, clock) = (directory.identity().id, Clock::starting_at(state.lock().machine().now()));
+        let (leader, stopping, fault) = Default::default();
+        Cluster { id, config, directory, raft, state, links, proposer, clock, leader, stopping, relays, fault }
+    }
+
+    /// The leader's term, if this node is the leader.
+    pub fn own_term(&self, leader: &Option<Leader>) -> Option<u64> {
+        leader.as_ref().filter(|leader| leader.id == self.id).map(|leader| leader.term)
+    }
+
+    /// Stops the node, because of a fault of its own. Returns the status for the call that met it.
+    pub fn fail(&self, cause: impl std::fmt::Display) -> Status {
+        self.fault.send_replace(Some(Error::new(&cause)));
+        status::unavailable(format!("this node is stopping: {cause}"))
+    }
+
+    pub async fn fault(&self) -> Error {
+        let mut fault = self.fault.subscribe();
+        fault.wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone()).expect("the sender is in self")
+    }
+
+    /// Resolves once this node has been without a leader for longer than a failover takes.
+    pub async fn leaderless(&self) -> Status {
+        let mut leader = self.leader.subscribe();
+        loop {
+            drop(leader.wait_for(Option::is_none).await);
+            if timeout(self.config.election_timeout * FAILOVER_TIMEOUTS, leader.wait_for(Option::is_some))
+                .await
+                .is_err()
+            {
+                return status::no_quorum(&self.config.name);
+            }
+        }
+    }
+
+    /// Runs something that needs the leader, and fails it if there is none or it takes too long.
+    pub async fn bounded<T>(&self, work: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            done = work => done,
+            status = self.leaderless() => Err(status),
+            () = sleep(self.config.election_timeout * FAILOVER_TIMEOUTS + SLOW_LEADER) => {
+                Err(status::unavailable("the leader did not answer in time; it may be overloaded, or its disk slow"))
+            }
+        }
+    }
+
+    /// Admits a command. Commands reach the log in the order in which they are admitted to a lane.
+    /// The future that this returns resolves at the commit, to the entry's index and the reply.
+    pub async fn submit(
+        self: &Arc<Self>,
+        command: &Command,
+    ) -> Result<BoxFuture<'static, Result<(u64, Reply), Status>>, Status> {
+        let lane = match command {
+            Command::Produce { .. } | Command::Request { action: Action::Publish(_), .. } => Lane::Bulk,
+            _ => Lane::Urgent,
+        };
+        let committed = self.bounded(self.relays[lane as usize].admit(command.encode())).await?;
+        let cluster = self.clone();
+        Ok(Box::pin(async move {
+            let stopped = |_| status::unavailable("this node is stopping");
+            let Committed { index, answer } = cluster.bounded(async { committed.await.map_err(stopped) }).await?;
+            answer.map(|reply| (index, reply)).map_err(|refusal| cluster.refused(&refusal))
+        }))
+    }
+
+    /// Commits a command, and returns once this node has applied it too.
+    pub async fn commit(self: &Arc<Self>, command: Command) -> Result<Reply, Status> {
+        let (index, reply) = self.submit(&command).await?.await?;
+        self.applied(index).await?;
+        Ok(reply)
+    }
+
+    /// Commits an action once. Without the caller's id, that holds for this node's own retries only.
+    pub async fn act(
+        self: &Arc<Self>,
+        id: Option<latchq_proto::v1::RequestId>,
+        action: Action,
+    ) -> Result<Reply, Status> {
+        let id = match id {
+            Some(id) => RequestId { made: Time(id.unix_ms), nonce: id.nonce },
+            None => RequestId { made: self.clock.now(), nonce: rand::random() },
+        };
+        self.commit(Command::Request { id, action }).await
+    }
+
+    pub async fn applied(&self, index: u64) -> Result<(), Status> {
+        let mut applied = self.state.watch_applied();
+        self.bounded(async { Ok(drop(applied.wait_for(|applied| *applied >= index).await)) }).await
+    }
+
+    /// Waits until the local replica holds everything that was committed before the call.
+    pub async fn catch_up(&self) -> Result<(), Status> {
+        let mut leader = self.leader.subscribe();
+        let asking = async {
+            loop {
+                let current = leader.borrow_and_update().clone();
+                tokio::select! {
+                    Some(index) = self.ask_read_index(current) => return Ok(index),
+                    _ = leader.changed() => {}
+                }
+            }
+        };
+        self.applied(self.bounded(asking).await?).await
+    }
+
+    async fn ask_read_index(&self, leader: Option<Leader>) -> Option<u64> {
+        let leader = leader?;
+        loop {
+            let index = if leader.id == self.id {
+                self.read_index().await
+            } else {
+                self.links.to(leader.id, &leader.member).read_index().await
+            };
+            match index {
+                Ok(index) => return Some(index),
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    /// On the leader: confirms with a majority that it still leads, and returns the index that a read must wait for.
+    pub async fn read_index(&self) -> Result<u64, Status> {
+        let confirmed = self.raft.get_read_log_id(ReadPolicy::ReadIndex).await;
+        confirmed.map(|(read, _)| read.index()).map_err(|error| status::unavailable(error.to_string()))
+    }
+
+    /// A linearizable read.
+    pub async fn read<T>(&self, view: impl FnOnce(&Machine) -> Result<T, Refusal>) -> Result<T, Status> {
+        self.catch_up().await?;
+        self.read_local(view)
+    }
+
+    pub fn read_local<T>(&self, view: impl FnOnce(&Machine) -> Result<T, Refusal>) -> Result<T, Status> {
+        let viewed = view(self.state.lock().machine());
+        viewed.map_err(|refusal| self.refused(&refusal))
+    }
+
+    pub fn refused(&self, refusal: &Refusal) -> Status {
+        let suggestion = self.state.lock().machine().suggest(refusal);
+        status::refused(refusal, suggestion)
+    }
+}

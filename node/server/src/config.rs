@@ -1,0 +1,98 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use latchq_limits as limits;
+use latchq_store::Member;
+
+/// How a node runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The name that operators know it by, and the name of its own pool.
+    pub name: String,
+    /// Its data directory, which is made if need be.
+    pub dir: PathBuf,
+    /// Where clients reach it. The default is 127.0.0.1:7400; port 0 takes a free one.
+    pub listen: SocketAddr,
+    /// Where other nodes reach it. The default is 127.0.0.1:7500.
+    pub peer_listen: SocketAddr,
+    /// Every node of the cluster, this one included. With none, it is a cluster of one.
+    pub peers: Peers,
+    /// Gives a new cluster's own latch a `start` hold. It does nothing to a cluster that exists.
+    pub start_paused: bool,
+    /// How long a silent leader keeps its followers. A failover takes up to twice this. The default is 300 ms.
+    pub election_timeout: Duration,
+    /// How much log stays behind a snapshot, so that a follower that was briefly away needs none. The default is 128 MiB.
+    pub log_keep: u64,
+}
+
+impl Config {
+    /// A cluster of one, on loopback.
+    pub fn new(name: impl Into<String>, dir: impl Into<PathBuf>) -> Config {
+        Config {
+            name: name.into(),
+            dir: dir.into(),
+            listen: (Ipv4Addr::LOCALHOST, 7400).into(),
+            peer_listen: (Ipv4Addr::LOCALHOST, 7500).into(),
+            peers: Peers::default(),
+            start_paused: false,
+            election_timeout: Duration::from_millis(300),
+            log_keep: 128 << 20,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        limits::check_name("node", &self.name)?;
+        if !self.peers.0.is_empty() && !self.peers.0.iter().any(|peer| peer.name == self.name) {
+            return Err(format!("--peers does not list this node, {}; it must list every node", self.name));
+        }
+        if !(Duration::from_millis(60)..=Duration::from_secs(60)).contains(&self.election_timeout) {
+            return Err("the election timeout must be from 60ms to 60s".to_owned());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn raft(&self) -> Result<openraft::Config, openraft::ConfigError> {
+        let timeout_ms = self.election_timeout.as_millis() as u64;
+        let config = openraft::Config {
+            heartbeat_interval: timeout_ms / 6,
+            election_timeout_min: timeout_ms / 2,
+            election_timeout_max: timeout_ms,
+            enable_pre_vote: Some(true),
+            // Without it, a leader that reaches only a minority keeps those followers from voting for another.
+            quorum_loss_probe_interval: Some(timeout_ms * 10 / 3),
+            backoff: Some("20ms 40ms ...250ms".to_owned()),
+            // Admission bounds the buffer. A full one would stop the heartbeats.
+            enable_unbounded_state_machine_buffer: Some(true),
+            // `purging` goes by bytes, where openraft would go by entries.
+            snapshot_policy: openraft::SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            ..Default::default()
+        };
+        config.validate()
+    }
+}
+
+/// The nodes of a cluster with their peer addresses, as in `n1=10.0.0.1:7500,n2=db2:7500`. The first founds it.
+#[derive(Clone, Debug, Default)]
+pub struct Peers(pub(crate) Vec<Member>);
+
+impl FromStr for Peers {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Peers, String> {
+        let mut peers: Vec<Member> = Vec::new();
+        for peer in list.split(',').map(str::trim).filter(|peer| !peer.is_empty()) {
+            let parts = peer.split_once('=').filter(|(_, address)| crate::peer::endpoint(address).is_some());
+            let (name, address) = parts.ok_or_else(|| format!("{peer:?} is not a peer; write NAME=HOST:PORT"))?;
+            limits::check_name("node", name)?;
+            if peers.iter().any(|other| other.name == name || other.address == address) {
+                return Err(format!("{peer:?} repeats the name or the address of another peer"));
+            }
+            peers.push(Member { name: name.to_owned(), address: address.to_owned() });
+        }
+        Ok(Peers(peers))
+    }
+}

@@ -1,0 +1,55 @@
+//! A latchq node: Raft, the peer and client services, and the node's own pool. `latchq node` runs one, and so can
+//! your program.
+//!
+//! ```no_run
+//! use latchq_node::{Config, Node};
+//!
+//! # async fn embed() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut node = Node::start(Config::new("n1", "data")).await?;
+//! node.host(node.worker().handle("orders", async |message| println!("{message:?}"))).await?;
+//! node.client().publish("orders", "order 1").await?;
+//! node.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # The path of a command
+//!
+//! An `api` service checks a request and turns it into a command. The `relay` sends it to whichever node `leadership`
+//! says is the leader, again if need be, since every command is safe to repeat. There the `proposer` packs it with
+//! others into one Raft entry. Each node applies the entry, and the work streams that it woke read their grants from
+//! the local replica.
+
+#![warn(missing_docs)]
+
+mod api;
+mod clock;
+mod cluster;
+mod config;
+mod file;
+mod formation;
+mod leadership;
+mod leases;
+mod node;
+mod peer;
+mod proposer;
+mod purging;
+mod relay;
+mod runtime;
+
+pub use config::{Config, Peers};
+pub use file::ConfigFile;
+pub use node::Node;
+
+type Raft = openraft::Raft<latchq_store::Types, latchq_store::State>;
+
+/// Why a node cannot start or cannot go on, in one line.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn new(cause: impl std::fmt::Display) -> Error {
+        Error(cause.to_string())
+    }
+}

@@ -1,0 +1,90 @@
+use std::net::{Ipv4Addr, SocketAddr};
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use latchq_client::{Client, Worker, WorkerBuilder};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{Config, Error, runtime};
+
+/// A running node. It has threads of its own, so a busy program cannot make it miss Raft's timers.
+/// Dropping it stops it, without waiting.
+pub struct Node {
+    name: String,
+    address: SocketAddr,
+    client: Client,
+    pool: Option<Worker>,
+    stop: DropGuard,
+    ended: Shared<BoxFuture<'static, Result<(), Error>>>,
+}
+
+impl Node {
+    /// Returns once the node listens. Calls to it wait for the cluster to form.
+    pub async fn start(config: Config) -> Result<Node, Error> {
+        config.check().map_err(Error)?;
+        let (name, stop) = (config.name.clone(), CancellationToken::new());
+        let ((started, listening), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let stopping = stop.clone();
+        let run = move || drop(end.send(runtime::run(config, started, stopping)));
+        std::thread::Builder::new().name("latchq-node".to_owned()).spawn(run).map_err(Error::new)?;
+        let stop = stop.drop_guard();
+        let ended = ended.map(|ended| ended.unwrap_or_else(|_| Err(Error::new("the node panicked")))).boxed().shared();
+
+        let Ok(address) = listening.await else {
+            return Err(ended.await.err().unwrap_or_else(|| Error::new("the node stopped")));
+        };
+        let local = if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
+        let client = Client::new(&local.to_string()).map_err(Error::new)?;
+        Ok(Node { name, address, client, pool: None, stop, ended })
+    }
+
+    /// Where clients reach it.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// A client of this node.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Prepares the node's own pool, named after the node. Give it handlers, then pass it to [`Node::host`].
+    pub fn worker(&self) -> WorkerBuilder {
+        self.client.worker().name(&self.name)
+    }
+
+    /// Makes this the node's own pool, in place of any earlier one, which first stops gracefully. If the new pool's
+    /// settings or handlers fail their check, the earlier one goes on.
+    pub async fn host(&mut self, pool: WorkerBuilder) -> Result<(), Error> {
+        pool.check().await.map_err(Error::new)?;
+        self.stop_pool().await;
+        self.pool = Some(pool.spawn().await.map_err(Error::new)?);
+        Ok(())
+    }
+
+    /// Stops the node's own pool gracefully, if it has one.
+    pub async fn stop_pool(&mut self) {
+        if let Some(pool) = self.pool.take()
+            && let Err(error) = pool.stop().await
+        {
+            tracing::warn!("the pool did not stop cleanly: {error}");
+        }
+    }
+
+    /// Resolves if the node, or its pool, cannot go on.
+    pub async fn failed(&self) -> Error {
+        let pool = async { self.pool.as_ref()?.stopped().await.err() };
+        tokio::select! {
+            ended = self.ended.clone() => ended.err().unwrap_or_else(|| Error::new("the node stopped")),
+            Some(error) = pool => Error::new(format_args!("the node's pool was refused: {error}")),
+        }
+    }
+
+    /// Stops the pool, hands on the leadership, and closes the data directory.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.stop_pool().await;
+        drop(self.stop);
+        self.ended.await
+    }
+}

@@ -1,0 +1,112 @@
+//! What nodes say to each other. Every call but `Probe` and `Accept` names the cluster and the target's Raft id.
+
+mod codec;
+mod links;
+mod replication;
+mod service;
+mod snapshot;
+
+use bytes::Bytes;
+use codec::Postcard;
+use latchq_machine::{Answer, Time};
+use latchq_store::{Cluster, LogId, NodeId, SnapshotMeta, Types, Vote};
+pub(crate) use links::{Links, endpoint};
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use serde::{Deserialize, Serialize};
+pub(crate) use service::{probe, service};
+
+include!(concat!(env!("OUT_DIR"), "/latchq.peer.v1.Peer.rs"));
+
+const ADDRESSEE: &str = "latchq-to";
+/// Well above an entry of two largest commands.
+const MESSAGE_BYTES: usize = 64 << 20;
+
+fn addressee(cluster: Option<u64>, node: NodeId) -> String {
+    format!("{:x}/{node:x}", cluster.unwrap_or(0))
+}
+
+type Nothing = ();
+type ReadIndex = u64;
+type Append = AppendEntriesRequest<Types>;
+type Voted = VoteResponse<Types>;
+type Installed = SnapshotResponse<Types>;
+type Handover = TransferLeaderRequest<Types>;
+type HandedOver = TransferLeaderResponse<Types>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probed {
+    pub name: String,
+    pub id: NodeId,
+    pub cluster: Option<u64>,
+    /// Whether it has taken any part in Raft.
+    pub formed: bool,
+    pub start_paused: bool,
+    pub wall_time: Time,
+    pub term: u64,
+    pub applied: Option<u64>,
+    pub purged: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ballot {
+    request: VoteRequest<Types>,
+    pre_vote: bool,
+}
+
+/// openraft's `AppendResult`, which has no encoding of its own.
+#[derive(Serialize, Deserialize)]
+pub enum Appended {
+    Through(Option<LogId>),
+    Conflict(LogId, Option<Vec<LogId>>),
+    HigherVote(Vote),
+}
+
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(last) => Appended::Through(last),
+            Err(AppendError::Conflict { log_id, hint }) => Appended::Conflict(log_id, hint.map(|hint| hint.log_ids)),
+            Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote),
+        }
+    }
+}
+
+impl From<Appended> for AppendResult<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::Through(last) => Ok(last),
+            Appended::Conflict(log_id, hint) => {
+                Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SnapshotPiece {
+    /// Begins a file.
+    File(String),
+    Data {
+        bytes: Bytes,
+        checksum: u32,
+    },
+    /// Says that every file is whole.
+    End(Box<(Vote, SnapshotMeta)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Forwarded {
+    pub(crate) lane: crate::relay::Lane,
+    /// An encoded command.
+    pub command: Bytes,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Committed {
+    pub index: u64,
+    pub answer: Answer,
+}

@@ -1,0 +1,151 @@
+//! openraft's calls to other nodes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use latchq_store::{Member, NodeId, Snapshot, SnapshotFiles, Types, Vote};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{RPCOption, stream_append_sequential};
+use openraft::raft::{AppendResult, VoteRequest};
+use openraft::{EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Status;
+
+use super::links::{Link, Traffic};
+use super::{Append, Ballot, HandedOver, Handover, Installed, Links, Voted, snapshot};
+
+/// How much replication may be unanswered at once.
+const PIPELINE_BYTES: usize = 8 << 20;
+const PIPELINE_REQUESTS: usize = 64;
+/// A stream with no answer for this long is hung. It would also block purging.
+const NO_PROGRESS: Duration = Duration::from_secs(5);
+
+type RpcResult<T> = Result<T, RPCError<Types>>;
+
+pub(crate) struct Network {
+    link: Link,
+    /// Heartbeats come one to a stream, so a unary call serves them better.
+    pipelined: bool,
+}
+
+impl RaftNetworkFactory<Types> for Links {
+    type Network = Network;
+
+    async fn new_client(&mut self, id: NodeId, member: &Member) -> Network {
+        Network { link: self.to(id, member), pipelined: true }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: NodeId, member: &Member) -> Network {
+        Network { link: self.to(id, member), pipelined: false }
+    }
+}
+
+/// Every failure counts as unreachable, because openraft retries any other kind at once.
+fn unreachable(status: Status) -> RPCError<Types> {
+    Unreachable::new(&status).into()
+}
+
+impl Network {
+    async fn ballot(&self, request: VoteRequest<Types>, pre_vote: bool) -> RpcResult<Voted> {
+        let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
+        self.link.links.in_time(client.vote(self.link.request(Ballot { request, pre_vote }))).await.map_err(unreachable)
+    }
+
+    async fn pipeline(
+        &self,
+        mut appends: impl Stream<Item = Append> + Send + Unpin + 'static,
+    ) -> Result<BoxStream<'static, RpcResult<AppendResult<Types>>>, Status> {
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        let request = self.link.request(UnboundedReceiverStream::new(outgoing));
+        let mut answers = self.link.links.in_time(self.link.client(Traffic::Replication)?.replicate(request)).await?;
+        Ok(Box::pin(async_stream::try_stream! {
+            let (mut sizes, mut more, mut progressed) = (VecDeque::new(), true, Instant::now());
+            while more || !sizes.is_empty() {
+                let has_room = sizes.len() < PIPELINE_REQUESTS && sizes.iter().sum::<usize>() < PIPELINE_BYTES;
+                let answer = tokio::select! {
+                    biased;
+                    append = appends.next(), if more && has_room => {
+                        more = append.is_some();
+                        if sizes.is_empty() {
+                            progressed = Instant::now();
+                        }
+                        if let Some(append) = append {
+                            sizes.push_back(payload_bytes(&append));
+                            // If the stream is gone, its answers say why.
+                            let _ = requests.send(append);
+                        }
+                        continue;
+                    }
+                    answer = answers.message() => answer,
+                    () = sleep_until(progressed + NO_PROGRESS), if !sizes.is_empty() => Ok(None),
+                };
+                let answer = answer.and_then(|answer| answer.ok_or_else(|| Status::unavailable("replication has stopped")));
+                sizes.pop_front();
+                progressed = Instant::now();
+                yield answer.map_err(unreachable)?.into();
+            }
+        }))
+    }
+}
+
+fn payload_bytes(append: &Append) -> usize {
+    append
+        .entries
+        .iter()
+        .map(|entry| if let EntryPayload::Normal(proposal) = &entry.payload { proposal.0.len() } else { 0 })
+        .sum()
+}
+
+impl RaftNetworkV2<Types> for Network {
+    type SnapshotData = SnapshotFiles;
+
+    async fn append_entries(&mut self, append: Append, _: RPCOption) -> RpcResult<AppendResult<Types>> {
+        let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
+        self.link.links.in_time(client.heartbeat(self.link.request(append))).await.map(Into::into).map_err(unreachable)
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        appends: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult<Types>>>>>
+    where
+        S: Stream<Item = Append> + Send + Unpin + 'static,
+    {
+        if !self.pipelined {
+            return stream_append_sequential(self, appends, option);
+        }
+        Box::pin(async { self.pipeline(appends).await.map(|answers| answers as BoxStream<'s, _>).map_err(unreachable) })
+    }
+
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<Voted> {
+        self.ballot(request, false).await
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<Voted> {
+        self.ballot(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<Installed, StreamingError<Types>> {
+        tokio::select! {
+            installed = snapshot::send(&self.link, vote, snapshot) => Ok(installed.map_err(unreachable)?),
+            closed = cancel => Err(closed.into()),
+        }
+    }
+
+    async fn transfer_leader(&mut self, handover: Handover, _: RPCOption) -> RpcResult<HandedOver> {
+        let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
+        self.link.links.in_time(client.take_over(self.link.request(handover))).await.map_err(unreachable)
+    }
+}

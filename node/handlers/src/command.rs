@@ -62,10 +62,11 @@ impl Instance for Slot {
             // A command need not read its input.
             let _ = stdin.write_all(&delivery.body).await;
             drop(stdin);
-            delivery.stopping().await;
+            std::future::pending().await
         };
         tokio::select! {
             _ = child.wait() => {}
+            () = delivery.stopping() => {}
             () = feed => {}
             () = stderr.pump() => {}
         }

@@ -1,19 +1,15 @@
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use bytes::Bytes;
-use latchq_client::{Client, Confirmation, Delivery};
+use latchq::{Noise, publish_windowed};
+use latchq_client::{Client, Delivery, Destination};
 use serde_json::json;
 
 use crate::output::{blockers, counted, say};
 use crate::signals::Interrupts;
 use crate::{Global, values};
-
-/// Bodies are slices of this much noise, so that nothing can compress them.
-const NOISE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Arguments {
@@ -64,22 +60,10 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     })
 }
 
-/// One call and one confirmation for each message.
 async fn publish(client: Client, queue: String, messages: u64, arguments: Arguments) -> Result<()> {
-    let size = arguments.size as usize;
-    let noise: Bytes = rand::random_iter::<u8>().take(NOISE_BYTES + size).collect();
-    let mut unconfirmed: VecDeque<Confirmation> = VecDeque::new();
-    for nth in 0..messages as usize {
-        if unconfirmed.len() as u64 == arguments.window {
-            unconfirmed.pop_front().expect("it is full").await?;
-        }
-        let start = nth * size % NOISE_BYTES;
-        unconfirmed.push_back(client.send(&queue, noise.slice(start..start + size)).await?);
-    }
-    for confirmation in unconfirmed {
-        confirmation.await?;
-    }
-    Ok(())
+    let noise = Noise::new(arguments.size as usize);
+    let messages = (0..messages).map(|nth| (Destination::Queue(&queue), noise.message(nth)));
+    Ok(publish_windowed(&client, arguments.window as usize, messages).await?)
 }
 
 async fn settled(client: &Client, queue: &str, messages: u64) -> Result<()> {

@@ -89,14 +89,21 @@ impl Arguments {
             ttl_ms: ms("ttl"),
         };
         Part {
-            destination: destination.strip_prefix("topic/").map_or(Destination::Queue(destination.into()), |topic| Destination::Topic(topic.into())),
+            destination: destination
+                .strip_prefix("topic/")
+                .map_or(Destination::Queue(destination.into()), |topic| Destination::Topic(topic.into())),
             chunk: bodies.iter().collect(),
             options: if options == Options::PLAIN { Vec::new() } else { vec![options; bodies.len()] },
         }
     }
 
     fn filter(&self) -> DeadFilter {
-        DeadFilter { id: self.number("id"), text: self.text("match"), within: self.duration("since"), limit: self.number("limit") }
+        DeadFilter {
+            id: self.number("id"),
+            text: self.text("match"),
+            within: self.duration("since"),
+            limit: self.number("limit"),
+        }
     }
 
     fn action(&self, name: &str) -> Option<Action> {
@@ -112,9 +119,14 @@ impl Arguments {
                 lasts: self.duration("for"),
                 renew: name == "renew",
             }),
-            "resume" => Action::Resume { targets: self.targets(), holds: vec![self.text("hold").unwrap_or(by.clone())], by },
+            "resume" => {
+                Action::Resume { targets: self.targets(), holds: vec![self.text("hold").unwrap_or(by.clone())], by }
+            }
             "create" => {
-                let arming = Arming { parties: self.list("parties").into_iter().collect(), open_after: self.duration("open_after") };
+                let arming = Arming {
+                    parties: self.list("parties").into_iter().collect(),
+                    open_after: self.duration("open_after"),
+                };
                 Action::CreateLatch { latch: word(0), arming, by }
             }
             "open" => Action::OpenLatch { target: self.targets().remove(0), by },
@@ -144,7 +156,12 @@ impl Arguments {
             "delete_topic" => Action::DeleteTopic { topic: word(0) },
             "set_pool" => {
                 let change = PoolOverride { min: self.number("min"), max: self.number("max"), idle_timeout: None };
-                Action::SetPool { worker: word(0), consumer: self.text("consumer"), reset: self.keys.contains_key("reset"), change }
+                Action::SetPool {
+                    worker: word(0),
+                    consumer: self.text("consumer"),
+                    reset: self.keys.contains_key("reset"),
+                    change,
+                }
             }
             _ => return None,
         })
@@ -162,7 +179,8 @@ impl goldenscript::Runner for Runner {
         let (mut positional, mut keyed) = (command.consume_args(), command.consume_args());
         let arguments = Arguments {
             words: std::iter::from_fn(|| positional.next_pos().map(str::to_owned)).collect(),
-            keys: std::iter::from_fn(|| keyed.next_key().map(|(key, value)| (key.to_owned(), value.to_owned()))).collect(),
+            keys: std::iter::from_fn(|| keyed.next_key().map(|(key, value)| (key.to_owned(), value.to_owned())))
+                .collect(),
         };
         match arguments.action(&command.name) {
             Some(action) => self.act(action, &arguments),
@@ -194,7 +212,10 @@ impl Runner {
         for placement in &reply.placements {
             placement.duplicates.iter().for_each(|(_, id)| print_to!(self, "duplicate of {} #{id}", placement.queue));
         }
-        reply.refusal.iter().for_each(|refusal| print_to!(self, "accepted {}, then refused: {refusal}", reply.accepted));
+        reply
+            .refusal
+            .iter()
+            .for_each(|refusal| print_to!(self, "accepted {}, then refused: {refusal}", reply.accepted));
     }
 
     fn print_grants(&mut self) {
@@ -212,9 +233,12 @@ impl Runner {
 
     fn act(&mut self, action: Action, arguments: &Arguments) {
         self.requests += 1;
-        let id = RequestId { made: EPOCH, nonce: arguments.number::<u64>("request").map_or(self.requests, |own| own << 32) };
+        let id =
+            RequestId { made: EPOCH, nonce: arguments.number::<u64>("request").map_or(self.requests, |own| own << 32) };
         match (self.commit(&[Command::Request { id, action: action.clone() }]), action) {
-            (Some(Reply::LatchesChanged { revision, .. }), Action::Pause(pause)) => self.last_pause = Some((pause.targets, pause.hold, revision)),
+            (Some(Reply::LatchesChanged { revision, .. }), Action::Pause(pause)) => {
+                self.last_pause = Some((pause.targets, pause.hold, revision))
+            }
             (Some(Reply::Job(job)), _) => {
                 let JobProgress { messages, finished } = self.replica.machine.job(job).unwrap();
                 print_to!(self, "{messages} messages{}", if finished { "" } else { " so far" });
@@ -242,13 +266,24 @@ impl Runner {
         let queue = arguments.words.get(1).cloned();
         if let Some(queue) = queue.clone() {
             let consumer = arguments.text("consumer").unwrap_or(queue.clone());
-            let subscription = Some(Subscribe { queue, consumer, latches: arguments.list("latch").into_iter().collect() });
-            self.workers.insert(name.into(), ScriptWorker { id: WorkerId(self.requests), subscription, ..ScriptWorker::default() });
+            let subscription =
+                Some(Subscribe { queue, consumer, latches: arguments.list("latch").into_iter().collect() });
+            self.workers.insert(
+                name.into(),
+                ScriptWorker { id: WorkerId(self.requests), subscription, ..ScriptWorker::default() },
+            );
         }
         let worker = self.workers.get_mut(name).unwrap();
         (worker.attachment, worker.sequence) = (worker.attachment + 1, 0);
         let (subscriptions, lease) = (worker.subscription.iter().cloned().collect(), Duration::from_secs(10));
-        let attach = Attach { worker: worker.id, attachment: worker.attachment, register: queue.is_some(), name: name.into(), lease, subscriptions };
+        let attach = Attach {
+            worker: worker.id,
+            attachment: worker.attachment,
+            register: queue.is_some(),
+            name: name.into(),
+            lease,
+            subscriptions,
+        };
         if self.commit(&[Command::Attach(attach)]).is_some() {
             self.credit(name, arguments);
         }
@@ -272,7 +307,9 @@ impl Runner {
         let (after, error) = (arguments.duration("after"), arguments.text("error").unwrap_or_default());
         let outcome = match command {
             "done" => match arguments.text("then") {
-                Some(to) => Outcome::DoneThen(to.split(',').map(|to| arguments.part(to, &arguments.list("body"))).collect()),
+                Some(to) => {
+                    Outcome::DoneThen(to.split(',').map(|to| arguments.part(to, &arguments.list("body"))).collect())
+                }
                 None => Outcome::Done,
             },
             "retry" => Outcome::Retry { after, error },
@@ -282,12 +319,17 @@ impl Runner {
             _ => return self.control(command, &first, arguments),
         };
         let token = |body: &String| arguments.number("token").unwrap_or_else(|| self.workers[&first].tokens[body]);
-        let settlements = arguments.words[1..].iter().map(|body| Settlement { first_token: token(body), count: 1, outcome: outcome.clone() });
+        let settlements = arguments.words[1..].iter().map(|body| Settlement {
+            first_token: token(body),
+            count: 1,
+            outcome: outcome.clone(),
+        });
         self.report(&first, Report { settlements: settlements.collect(), ..Report::default() });
     }
 
     fn control(&mut self, command: &str, first: &str, arguments: &Arguments) {
-        let (worker, attachment) = self.workers.get(first).map(|worker| (worker.id, worker.attachment)).unwrap_or_default();
+        let (worker, attachment) =
+            self.workers.get(first).map(|worker| (worker.id, worker.attachment)).unwrap_or_default();
         let command = match command {
             "attach" => return self.attach(first, arguments),
             "credit" => return self.credit(first, arguments),
@@ -295,7 +337,11 @@ impl Runner {
             "recall" => {
                 let worker = self.workers.get_mut(first).unwrap();
                 worker.epoch += 1;
-                let recall = Recall { subscription: 0, from_token: worker.tokens[&arguments.words[1]], epoch: arguments.number("epoch").unwrap_or(worker.epoch) };
+                let recall = Recall {
+                    subscription: 0,
+                    from_token: worker.tokens[&arguments.words[1]],
+                    epoch: arguments.number("epoch").unwrap_or(worker.epoch),
+                };
                 return self.report(first, Report { recalls: vec![recall], ..Report::default() });
             }
             "clock_back" => return self.elapsed -= humantime::parse_duration(first).unwrap(),
@@ -314,7 +360,10 @@ impl Runner {
             view => return self.view(view, first, arguments),
         };
         if let Some(Reply::Published(replies)) = self.commit(&[command]) {
-            replies.iter().flat_map(|reply| &reply.placements).for_each(|placement| print_to!(self, "first id {}", placement.first_id));
+            replies
+                .iter()
+                .flat_map(|reply| &reply.placements)
+                .for_each(|placement| print_to!(self, "first id {}", placement.first_id));
         }
     }
 
@@ -322,8 +371,14 @@ impl Runner {
         let (machine, now) = (&self.replica.machine, self.now());
         let messages = |views: Vec<MessagesView>| -> Vec<String> {
             let line = |view: &MessagesView, id| {
-                let state = view.reason.map_or(format!("{:?}", view.line).to_lowercase(), |reason| reason.word().into());
-                format!("#{id} {} {state} attempts={} {}", self.replica.bodies[&(view.queue, id)], view.attempts, view.error)
+                let state =
+                    view.reason.map_or(format!("{:?}", view.line).to_lowercase(), |reason| reason.word().into());
+                format!(
+                    "#{id} {} {state} attempts={} {}",
+                    self.replica.bodies[&(view.queue, id)],
+                    view.attempts,
+                    view.error
+                )
             };
             views.iter().flat_map(|view| view.ids.clone().map(|id| line(view, id)).collect::<Vec<_>>()).collect()
         };
@@ -341,14 +396,21 @@ impl Runner {
                 Ok(vec![match machine.drain(targets, hold, *revision) {
                     Drain::Waiting(count) => format!("waiting for {count}"),
                     Drain::Ended(losses) if losses.is_empty() => "drained".into(),
-                    Drain::Ended(losses) => format!("drained, but lost {}", Vec::from_iter(losses.into_iter().map(|loss| loss.worker)).join(", ")),
+                    Drain::Ended(losses) => format!(
+                        "drained, but lost {}",
+                        Vec::from_iter(losses.into_iter().map(|loss| loss.worker)).join(", ")
+                    ),
                     Drain::HoldLost(target) => format!("lost the hold on {target}"),
                 }])
             }
-            "bodies" => Ok(vec![format!("kept: [{}]", Vec::from_iter(self.replica.bodies.values().cloned()).join(" "))]),
+            "bodies" => {
+                Ok(vec![format!("kept: [{}]", Vec::from_iter(self.replica.bodies.values().cloned()).join(" "))])
+            }
             "records" => Ok(vec![format!("{} records", machine.records())]),
             "pools" => Ok(Vec::from_iter(machine.workers().map(|worker| {
-                let overrides = worker.overrides.iter().map(|(consumer, set)| format!(" {}: min={:?} max={:?}", consumer.as_deref().unwrap_or("pool"), set.min, set.max));
+                let overrides = worker.overrides.iter().map(|(consumer, set)| {
+                    format!(" {}: min={:?} max={:?}", consumer.as_deref().unwrap_or("pool"), set.min, set.max)
+                });
                 worker.name + &overrides.collect::<String>()
             }))),
             other => panic!("unknown command {other}"),
@@ -367,9 +429,17 @@ fn describe_latch(latch: LatchView) -> String {
 }
 
 fn describe_queue(queue: &QueueView, now: Time) -> String {
-    let counts = [("ready", queue.ready), ("in_flight", queue.in_flight), ("delayed", queue.delayed), ("behind_key", queue.behind_key), ("dead", queue.dead), ("done", queue.done)];
+    let counts = [
+        ("ready", queue.ready),
+        ("in_flight", queue.in_flight),
+        ("delayed", queue.delayed),
+        ("behind_key", queue.behind_key),
+        ("dead", queue.dead),
+        ("done", queue.done),
+    ];
     let counts = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!(" {name}={count}"));
-    let oldest = queue.oldest.map(|since| now.since(since)).filter(|age| !age.is_zero()).map(|age| format!(" oldest={age:?}"));
+    let oldest =
+        queue.oldest.map(|since| now.since(since)).filter(|age| !age.is_zero()).map(|age| format!(" oldest={age:?}"));
     let blockers = queue.blocked_by.iter().map(|blocker| match blocker {
         Blocker::Hold { target, name, .. } => format!(" [{name} on {target}]"),
         other => format!(" [{other:?}]"),

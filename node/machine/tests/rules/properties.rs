@@ -31,28 +31,54 @@ enum Step {
 
 fn options() -> impl Strategy<Value = Options> {
     let rarely = |range| prop_oneof![3 => Just(0u64), 1 => range];
-    let varied = (3..6u8, rarely(1..4u64), rarely(1..6), rarely(1..3000), rarely(1..9000)).prop_map(|(priority, key, dedup, delay_ms, ttl_ms)| {
-        Options { priority, key: NonZeroU64::new(key), dedup: (dedup > 0).then_some([dedup as u8; 16]), delay_ms, ttl_ms }
-    });
+    let varied = (3..6u8, rarely(1..4u64), rarely(1..6), rarely(1..3000), rarely(1..9000)).prop_map(
+        |(priority, key, dedup, delay_ms, ttl_ms)| Options {
+            priority,
+            key: NonZeroU64::new(key),
+            dedup: (dedup > 0).then_some([dedup as u8; 16]),
+            delay_ms,
+            ttl_ms,
+        },
+    );
     prop_oneof![Just(Options::PLAIN), varied]
 }
 
 fn action() -> impl Strategy<Value = Action> {
     let (by, queue) = (|| "ann".to_owned(), || prop::sample::select(&QUEUES[..]).prop_map(str::to_owned));
-    let target = || prop::sample::select(vec![Target::CLUSTER, Target::queue("q0"), Target::consumer("q1"), Target::worker("w0"), Target::named("gate")]);
+    let target = || {
+        prop::sample::select(vec![
+            Target::CLUSTER,
+            Target::queue("q0"),
+            Target::consumer("q1"),
+            Target::worker("w0"),
+            Target::named("gate"),
+        ])
+    };
     let millis = || (1..4000u64).prop_map(Duration::from_millis);
-    let rate = || prop::option::weighted(0.3, (1..50u32).prop_map(|count| Rate { count: NonZeroU32::new(count).unwrap(), per: Duration::from_secs(1) }));
-    let filter = || (prop::option::weighted(0.3, 1..30u64), prop::option::of(1..5u64)).prop_map(|(id, limit)| DeadFilter { id, limit, ..DeadFilter::default() });
+    let rate = || {
+        prop::option::weighted(
+            0.3,
+            (1..50u32).prop_map(|count| Rate { count: NonZeroU32::new(count).unwrap(), per: Duration::from_secs(1) }),
+        )
+    };
+    let filter = || {
+        (prop::option::weighted(0.3, 1..30u64), prop::option::of(1..5u64)).prop_map(|(id, limit)| DeadFilter {
+            id,
+            limit,
+            ..DeadFilter::default()
+        })
+    };
     let job = prop_oneof![1 => Just(JobKind::Purge), 1 => filter().prop_map(JobKind::PurgeDead), 3 => (filter(), rate()).prop_map(|(filter, rate)| JobKind::Redrive(filter, rate))];
-    let change = (1..4u16, 0..4u32, rate(), prop_oneof![Just(0), 5..60u64], prop::option::weighted(0.2, millis())).prop_map(|(attempts, in_flight, rate, messages, ttl)| SettingsChange {
-        max_attempts: Some(attempts),
-        max_in_flight: Some(NonZeroU32::new(in_flight)),
-        rate: Some(rate),
-        max_messages: Some(NonZeroU64::new(messages)),
-        ttl: Some(ttl),
-        dedup_window: Some(Duration::from_secs(3)),
-        ..SettingsChange::default()
-    });
+    let change = (1..4u16, 0..4u32, rate(), prop_oneof![Just(0), 5..60u64], prop::option::weighted(0.2, millis()))
+        .prop_map(|(attempts, in_flight, rate, messages, ttl)| SettingsChange {
+            max_attempts: Some(attempts),
+            max_in_flight: Some(NonZeroU32::new(in_flight)),
+            rate: Some(rate),
+            max_messages: Some(NonZeroU64::new(messages)),
+            ttl: Some(ttl),
+            dedup_window: Some(Duration::from_secs(3)),
+            ..SettingsChange::default()
+        });
     prop_oneof![
         2 => (target(), prop::option::weighted(0.8, millis())).prop_map(move |(target, lasts)| {
             Action::Pause(Pause { targets: vec![target], hold: by(), owner: by(), reason: String::new(), lasts, renew: false })
@@ -73,7 +99,8 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Outcome::Reject { error: "bad".into() }),
         1 => Just(Outcome::GiveBack),
     ];
-    let options = prop_oneof![prop::collection::vec(options(), 1..8), (1..20usize).prop_map(|count| vec![Options::PLAIN; count])];
+    let options =
+        prop_oneof![prop::collection::vec(options(), 1..8), (1..20usize).prop_map(|count| vec![Options::PLAIN; count])];
     prop_oneof![
         8 => (0..3usize, options).prop_map(|(to, options)| Step::Publish { to, options }),
         2 => (0..WORKERS).prop_map(Step::Attach),
@@ -123,7 +150,12 @@ struct World {
 }
 
 fn gates(worker: usize, queue: usize) -> Vec<Target> {
-    let own = [Target::CLUSTER, Target::queue(QUEUES[queue]), Target::consumer(QUEUES[queue]), Target::worker(&format!("w{worker}"))];
+    let own = [
+        Target::CLUSTER,
+        Target::queue(QUEUES[queue]),
+        Target::consumer(QUEUES[queue]),
+        Target::worker(&format!("w{worker}")),
+    ];
     own.into_iter().chain((worker == 2).then(|| Target::named("gate"))).collect()
 }
 
@@ -170,35 +202,68 @@ impl World {
                 let worker = &mut self.workers[index];
                 (worker.attachment, worker.sequence) = (worker.attachment + 1, 0);
                 let latches = BTreeSet::from_iter((index == 2).then(|| "gate".to_owned()));
-                let subscriptions = QUEUES.map(|queue| Subscribe { queue: queue.into(), consumer: queue.into(), latches: latches.clone() }).into();
+                let subscriptions = QUEUES
+                    .map(|queue| Subscribe { queue: queue.into(), consumer: queue.into(), latches: latches.clone() })
+                    .into();
                 let (name, lease) = (format!("w{index}"), Duration::from_secs(10));
-                let attach = Attach { worker: worker.id, attachment: worker.attachment, register: true, name, lease, subscriptions };
+                let attach = Attach {
+                    worker: worker.id,
+                    attachment: worker.attachment,
+                    register: true,
+                    name,
+                    lease,
+                    subscriptions,
+                };
                 self.commit(Some(Command::Attach(attach)));
-                (0..2).for_each(|subscription| self.run(Step::Credit { worker: index, subscription, slots: 2, prefetch: 3 }));
+                (0..2).for_each(|subscription| {
+                    self.run(Step::Credit { worker: index, subscription, slots: 2, prefetch: 3 })
+                });
             }
             Step::Credit { worker, subscription, slots, prefetch } => {
-                self.report(worker, Report { credits: vec![Credit { subscription, slots, window: slots + prefetch }], ..Report::default() });
+                self.report(
+                    worker,
+                    Report {
+                        credits: vec![Credit { subscription, slots, window: slots + prefetch }],
+                        ..Report::default()
+                    },
+                );
             }
             Step::Settle { worker, nth, count, outcome } => {
                 let live = &self.workers[worker].live;
                 // With no such delivery it names tokens that are stale, or another worker's.
-                let first_token = live.get(nth).map_or(self.last_token.saturating_sub(nth as u64), |delivered| delivered.token);
-                for message in live.iter().filter(|it| (first_token..first_token + u64::from(count)).contains(&it.token)).map(message_ref) {
+                let first_token =
+                    live.get(nth).map_or(self.last_token.saturating_sub(nth as u64), |delivered| delivered.token);
+                for message in live
+                    .iter()
+                    .filter(|it| (first_token..first_token + u64::from(count)).contains(&it.token))
+                    .map(message_ref)
+                {
                     match outcome {
                         Outcome::Done => assert!(self.unfinished.remove(&message).is_some()),
-                        Outcome::Retry { .. } | Outcome::Reject { .. } => *self.failures.entry(message).or_default() += 1,
+                        Outcome::Retry { .. } | Outcome::Reject { .. } => {
+                            *self.failures.entry(message).or_default() += 1
+                        }
                         _ => {}
                     }
                 }
-                self.report(worker, Report { settlements: vec![Settlement { first_token, count, outcome }], ..Report::default() });
+                self.report(
+                    worker,
+                    Report { settlements: vec![Settlement { first_token, count, outcome }], ..Report::default() },
+                );
             }
             Step::Recall { worker, nth } => {
-                let Some(Delivered { subscription, token: from_token, .. }) = self.workers[worker].live.get(nth).cloned() else { return };
+                let Some(Delivered { subscription, token: from_token, .. }) =
+                    self.workers[worker].live.get(nth).cloned()
+                else {
+                    return;
+                };
                 self.workers[worker].epoch += 1;
                 let recall = Recall { subscription, from_token, epoch: self.workers[worker].epoch };
                 self.report(worker, Report { recalls: vec![recall], ..Report::default() });
             }
-            Step::Leave(worker) => drop(self.commit(Some(Command::Leave { worker: self.workers[worker].id, settlements: Vec::new() }))),
+            Step::Leave(worker) => {
+                drop(self.commit(Some(Command::Leave { worker: self.workers[worker].id, settlements: Vec::new() })))
+            }
             Step::Expire(worker) => {
                 let lease = self.straight.machine.leases().find(|(id, ..)| *id == self.workers[worker].id);
                 self.commit(lease.map(|(worker, renewal, _)| Command::Expire { worker, renewal }));
@@ -206,7 +271,8 @@ impl World {
             Step::Act(action) => {
                 // What the timers do in the same entry is seen first, so that a purge cannot hide it.
                 self.commit(None);
-                self.purge_started = matches!(action, Action::StartJob { kind: JobKind::Purge | JobKind::PurgeDead(_), .. });
+                self.purge_started =
+                    matches!(action, Action::StartJob { kind: JobKind::Purge | JobKind::PurgeDead(_), .. });
                 self.act(action);
             }
             Step::Wait(ms) => {
@@ -221,11 +287,13 @@ impl World {
     fn publish(&mut self, to: usize, options: Vec<Options>) {
         let first = self.serial + 1;
         self.serial += options.len() as u64;
-        let destination = QUEUES.get(to).map_or(Destination::Topic(TOPIC.into()), |queue| Destination::Queue(queue.to_string()));
+        let destination =
+            QUEUES.get(to).map_or(Destination::Topic(TOPIC.into()), |queue| Destination::Queue(queue.to_string()));
         let chunk = (first..=self.serial).map(|body| body.to_string()).collect();
         let plain = options.iter().all(|options| *options == Options::PLAIN);
         let part = Part { destination, chunk, options: if plain { Vec::new() } else { options.clone() } };
-        let request = Command::Request { id: RequestId { made: EPOCH, nonce: self.serial }, action: Action::Publish(part) };
+        let request =
+            Command::Request { id: RequestId { made: EPOCH, nonce: self.serial }, action: Action::Publish(part) };
 
         let now = EPOCH + self.elapsed;
         let effects = self.straight.apply(now, &[request.clone(), request.clone()]);
@@ -234,7 +302,10 @@ impl World {
         if let Ok(Reply::Published(replies)) = &effects.answers[0] {
             for placement in &replies[0].placements {
                 let queue = QUEUES.iter().position(|queue| *queue == placement.queue).unwrap();
-                let fresh = options.iter().zip(0..).filter(|(_, index)| !placement.duplicates.iter().any(|(duplicate, _)| duplicate == index));
+                let fresh = options
+                    .iter()
+                    .zip(0..)
+                    .filter(|(_, index)| !placement.duplicates.iter().any(|(duplicate, _)| duplicate == index));
                 self.unfinished.extend(fresh.map(|(options, index)| ((queue, first + u64::from(index)), options.key)));
             }
         }
@@ -257,7 +328,10 @@ impl World {
             };
             let waiting = bodies(machine.peek(&queue.name, u64::MAX).unwrap());
             let letters = bodies(machine.scan_dead(&queue.name, &DeadFilter::default(), 0, EPOCH).unwrap().found);
-            assert_eq!((waiting.len() as u64, letters.len() as u64), (queue.ready + queue.delayed + queue.behind_key, queue.dead));
+            assert_eq!(
+                (waiting.len() as u64, letters.len() as u64),
+                (queue.ready + queue.delayed + queue.behind_key, queue.dead)
+            );
             found.extend(waiting.into_iter().chain(letters.iter().copied()));
             dead.extend(letters);
         }
@@ -280,12 +354,24 @@ impl World {
             for granted in worker.live.iter().filter(|delivered| delivered.token > seen_token) {
                 let (message @ (queue, _), key) = (message_ref(granted), self.unfinished[&message_ref(granted)]);
                 self.last_token = self.last_token.max(granted.token);
-                assert!(gates(index, queue).iter().all(|gate| machine.latch_view(gate).holds.is_empty()), "granted past a closed latch");
-                assert!(queues[queue].settings.max_in_flight.is_none_or(|max| queues[queue].in_flight <= max.get().into()));
+                assert!(
+                    gates(index, queue).iter().all(|gate| machine.latch_view(gate).holds.is_empty()),
+                    "granted past a closed latch"
+                );
+                assert!(
+                    queues[queue].settings.max_in_flight.is_none_or(|max| queues[queue].in_flight <= max.get().into())
+                );
                 if !self.died.contains(&message) {
-                    assert_eq!(granted.attempt, 1 + self.failures.get(&message).unwrap_or(&0), "attempts are miscounted");
+                    assert_eq!(
+                        granted.attempt,
+                        1 + self.failures.get(&message).unwrap_or(&0),
+                        "attempts are miscounted"
+                    );
                     let mut earlier = self.unfinished.range((queue, 0)..message);
-                    assert!(key.is_none() || !earlier.any(|(other, its_key)| *its_key == key && !self.died.contains(other)), "out of key order");
+                    assert!(
+                        key.is_none() || !earlier.any(|(other, its_key)| *its_key == key && !self.died.contains(other)),
+                        "out of key order"
+                    );
                 }
             }
         }
@@ -294,7 +380,11 @@ impl World {
     /// Whatever has happened, every message can still be finished, and nothing is left behind.
     fn drain(&mut self) {
         for target in (0..WORKERS).flat_map(|worker| [gates(worker, 0), gates(worker, 1)]).flatten() {
-            self.act(Action::Resume { targets: vec![target], holds: vec!["ann".into(), "start".into()], by: "ann".into() });
+            self.act(Action::Resume {
+                targets: vec![target],
+                holds: vec!["ann".into(), "start".into()],
+                by: "ann".into(),
+            });
         }
         (0..WORKERS).for_each(|worker| self.run(Step::Attach(worker)));
         for queue in QUEUES {
@@ -306,18 +396,26 @@ impl World {
             for worker in 0..WORKERS {
                 self.run(Step::Settle { worker, nth: 0, count: 1_000_000, outcome: Outcome::Done });
             }
-            if self.unfinished.keys().all(|message| self.died.contains(message)) && self.straight.machine.next_due().is_none() {
+            if self.unfinished.keys().all(|message| self.died.contains(message))
+                && self.straight.machine.next_due().is_none()
+            {
                 break;
             }
         }
         for queue in QUEUES {
-            self.run(Step::Act(Action::StartJob { queue: queue.into(), kind: JobKind::PurgeDead(DeadFilter::default()) }));
+            self.run(Step::Act(Action::StartJob {
+                queue: queue.into(),
+                kind: JobKind::PurgeDead(DeadFilter::default()),
+            }));
         }
         while let Some(worker) = self.workers.iter().position(|worker| !worker.live.is_empty()) {
             self.run(Step::Settle { worker, nth: 0, count: 1_000_000, outcome: Outcome::Done });
         }
         assert_eq!(self.unfinished, BTreeMap::new());
-        assert_eq!((self.straight.bodies.len(), self.straight.machine.body_bytes(), self.straight.machine.records()), (0, 0, 0));
+        assert_eq!(
+            (self.straight.bodies.len(), self.straight.machine.body_bytes(), self.straight.machine.records()),
+            (0, 0, 0)
+        );
     }
 }
 
@@ -359,7 +457,14 @@ fn a_retry_that_outlives_its_record_is_refused_and_undoes_nothing() {
     let resume = || Action::Resume { targets: vec![Target::CLUSTER], holds: vec![by()], by: by() };
     let resumes: Vec<_> = (1..=latchq_limits::REQUEST_IDS as u64).map(|ms| request(ms, resume())).collect();
     replica.apply(EPOCH, &resumes);
-    let pause = Pause { targets: vec![Target::CLUSTER], hold: by(), owner: by(), reason: String::new(), lasts: None, renew: false };
+    let pause = Pause {
+        targets: vec![Target::CLUSTER],
+        hold: by(),
+        owner: by(),
+        reason: String::new(),
+        lasts: None,
+        renew: false,
+    };
     let answers = replica.apply(EPOCH, &[request(EPOCH.0, Action::Pause(pause)), resumes[0].clone()]).answers;
     assert_eq!(answers[1], Err(Refusal::RequestForgotten));
     assert_eq!(replica.machine.latch_view(&Target::CLUSTER).holds.len(), 1);
@@ -369,7 +474,8 @@ fn a_retry_that_outlives_its_record_is_refused_and_undoes_nothing() {
 fn large_jobs_advance_in_bounded_steps() {
     let mut world = World::default();
     let keyed = (1..=4000).map(|key| Options { key: NonZeroU64::new(key), ..Options::PLAIN }).collect();
-    let part = Part { destination: Destination::Queue("q0".into()), chunk: ["m"; 4000].into_iter().collect(), options: keyed };
+    let part =
+        Part { destination: Destination::Queue("q0".into()), chunk: ["m"; 4000].into_iter().collect(), options: keyed };
     let request = |nonce, action| Command::Request { id: RequestId { made: EPOCH, nonce }, action };
     let purge = Action::StartJob { queue: "q0".into(), kind: JobKind::Purge };
     world.straight.apply(EPOCH, &[request(1, Action::Publish(part)), request(2, purge)]);

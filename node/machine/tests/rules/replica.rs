@@ -27,7 +27,9 @@ impl Replica {
                 }
                 BodyChange::Thinned { queue, segment } => {
                     if let Some(survivors) = self.machine.survivors(*queue, *segment) {
-                        self.bodies.retain(|(of, id), _| of != queue || !survivors.ids.contains(id) || survivors.contains(*id));
+                        self.bodies.retain(|(of, id), _| {
+                            of != queue || !survivors.ids.contains(id) || survivors.contains(*id)
+                        });
                     }
                 }
                 BodyChange::Freed { queue, ids } => self.bodies.retain(|(of, id), _| of != queue || !ids.contains(id)),
@@ -52,10 +54,16 @@ impl Replica {
 
     /// A worker's live deliveries above a token, one for each message.
     pub fn deliveries(&self, worker: WorkerId, attachment: u64, after: u64) -> Vec<Delivered> {
-        let grants = self.machine.outbox(worker, attachment, after, u64::MAX).map(|outbox| outbox.grants).unwrap_or_default();
+        let grants =
+            self.machine.outbox(worker, attachment, after, u64::MAX).map(|outbox| outbox.grants).unwrap_or_default();
         let each = grants.into_iter().flat_map(|grant| {
             let Grant { subscription, queue, attempt, .. } = grant;
-            grant.ids.zip(grant.first_token..).map(move |(id, token)| Delivered { subscription, token, attempt, body: self.bodies[&(queue, id)].clone() })
+            grant.ids.zip(grant.first_token..).map(move |(id, token)| Delivered {
+                subscription,
+                token,
+                attempt,
+                body: self.bodies[&(queue, id)].clone(),
+            })
         });
         each.collect()
     }

@@ -20,17 +20,23 @@ pub(crate) fn service(cluster: Arc<Cluster>) -> PeerServer<Service> {
 
 /// Probes a member, which may be this node.
 pub(crate) async fn probe(cluster: &Cluster, member: &latchq_store::Member) -> Option<Probed> {
-    if member.name == cluster.config.name { Some(describe(cluster)) } else { cluster.links.probe(member).await.ok() }
+    if member.name == cluster.config.name {
+        Some(describe(cluster).await)
+    } else {
+        cluster.links.probe(member).await.ok()
+    }
 }
 
-fn describe(cluster: &Cluster) -> Probed {
+async fn describe(cluster: &Cluster) -> Probed {
+    // Not from the metrics, which are blank for a moment after a start.
+    let formed = cluster.raft.is_initialized().await.unwrap_or(true);
     let metrics = cluster.raft.metrics();
     let metrics = metrics.borrow_watched();
     Probed {
         name: cluster.config.name.clone(),
         id: cluster.id,
         cluster: cluster.directory.cluster_id(),
-        formed: metrics.current_term > 0 || metrics.last_log_index.is_some(),
+        formed,
         start_paused: cluster.config.start_paused,
         wall_time: clock::wall_time(),
         term: metrics.current_term,
@@ -68,7 +74,7 @@ impl Peer for Service {
     type ForwardStream = BoxStream<'static, Result<Committed, Status>>;
 
     async fn probe(&self, _: Request<()>) -> Result<Response<Probed>, Status> {
-        Ok(Response::new(describe(&self.0)))
+        Ok(Response::new(describe(&self.0).await))
     }
 
     /// Until Raft has started, a founder that crashed halfway may offer another cluster.

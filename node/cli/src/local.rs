@@ -1,0 +1,201 @@
+//! A cluster of `latchq node` processes on this machine.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use latchq_client::Client;
+use latchq_client::api::Role;
+use latchq_handlers::ProcessGroup;
+pub use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+
+/// A node's peer port is this far above its client port.
+const PEER_PORT_OFFSET: u16 = 100;
+const FORMATION: Duration = Duration::from_secs(60);
+
+/// Its nodes die with it, and with this process.
+pub struct LocalCluster {
+    pub nodes: Vec<LocalNode>,
+}
+
+pub struct LocalNode {
+    pub name: String,
+    pub address: SocketAddr,
+    pub peer_address: SocketAddr,
+    pub dir: PathBuf,
+    /// Its `--peers`.
+    pub peers: String,
+    /// More flags for `latchq node`.
+    pub flags: Vec<OsString>,
+    /// Where its output goes. `None` is this process's own.
+    pub log: Option<PathBuf>,
+    program: PathBuf,
+    running: Option<(Child, ProcessGroup)>,
+}
+
+impl LocalCluster {
+    /// Plans nodes `n1`, `n2`, … on consecutive ports from `first`, with their data and logs under `dir`.
+    pub fn plan(program: &Path, dir: &Path, count: u16, first: SocketAddr) -> LocalCluster {
+        let at = |offset: u16| SocketAddr::new(first.ip(), first.port().saturating_add(offset));
+        let peers: Vec<_> =
+            (0..count).map(|index| format!("n{}={}", index + 1, at(PEER_PORT_OFFSET + index))).collect();
+        let nodes = (0..count).map(|index| {
+            let name = format!("n{}", index + 1);
+            LocalNode {
+                address: at(index),
+                peer_address: at(PEER_PORT_OFFSET + index),
+                dir: dir.join(&name),
+                peers: peers.join(","),
+                flags: Vec::new(),
+                log: Some(dir.join(format!("{name}.log"))),
+                program: program.to_owned(),
+                running: None,
+                name,
+            }
+        });
+        LocalCluster { nodes: nodes.collect() }
+    }
+
+    /// A first address whose ports are free for this many nodes. It is below the range that the kernel hands out.
+    pub fn free_address(count: u16) -> Result<SocketAddr> {
+        let is_free = |first: &u16| {
+            (0..count)
+                .flat_map(|index| [index, PEER_PORT_OFFSET + index])
+                .all(|offset| TcpListener::bind((Ipv4Addr::LOCALHOST, first + offset)).is_ok())
+        };
+        let first = std::iter::repeat_with(|| rand::random_range(20_000..30_000)).take(100).find(is_free);
+        Ok((Ipv4Addr::LOCALHOST, first.context("found no free ports on 127.0.0.1")?).into())
+    }
+
+    /// Starts every node that is not running, and waits until all follow one leader.
+    pub async fn start(&mut self) -> Result<()> {
+        self.nodes.iter_mut().filter(|node| node.running.is_none()).try_for_each(LocalNode::start)?;
+        let clients: Vec<_> = self.nodes.iter().map(LocalNode::client).collect();
+        let formed = futures::future::join_all(clients.iter().map(async |client| {
+            let serves = |role| matches!(role, Role::Leader | Role::Follower);
+            while !client
+                .status()
+                .await
+                .is_ok_and(|status| status.leader.is_some() && status.nodes.iter().all(|node| serves(node.role())))
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }));
+        tokio::select! {
+            biased;
+            ended = self.any_exit() => bail!("{}", ended?),
+            formed = tokio::time::timeout(FORMATION, formed) => formed.map(drop).context("the cluster did not form"),
+        }
+    }
+
+    /// Waits for a running node to exit, and says which did and why.
+    pub async fn any_exit(&mut self) -> Result<String> {
+        let running = self.nodes.iter_mut().filter(|node| node.running.is_some());
+        let exits = running.map(|node| {
+            Box::pin(async move {
+                let status = node.exit().await?;
+                Ok(format!("{} ended with {status}. {}", node.name, node.output().lines().last().unwrap_or_default()))
+            })
+        });
+        futures::future::select_all(exits).await.0
+    }
+
+    /// Every node's client address, as `--server` takes them.
+    pub fn addresses(&self) -> String {
+        self.nodes.iter().map(|node| node.address.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(&self.addresses()).expect("socket addresses are valid")
+    }
+
+    /// The index of the running node that leads, once there is one.
+    pub async fn leader(&self) -> Result<usize> {
+        let client = self.client();
+        let asking = async {
+            loop {
+                let leader = client.status().await?.leader;
+                if let Some(index) =
+                    self.nodes.iter().position(|node| Some(&node.name) == leader.as_ref() && node.running.is_some())
+                {
+                    return Ok(index);
+                }
+            }
+        };
+        tokio::time::timeout(FORMATION, asking).await.context("the cluster has no leader")?
+    }
+
+    /// Stops the running nodes gracefully.
+    pub async fn stop(&mut self) -> Result<()> {
+        let running = self.nodes.iter_mut().filter(|node| node.running.is_some());
+        futures::future::try_join_all(running.map(|node| node.end(Signal::SIGTERM))).await.map(drop)
+    }
+}
+
+impl LocalNode {
+    pub fn start(&mut self) -> Result<()> {
+        let mut command = Command::new(&self.program);
+        command.args(["node", "--name", &self.name, "--peers", &self.peers, "--dir"]).arg(&self.dir);
+        command.args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()]);
+        command.args(&self.flags).stdin(Stdio::null());
+        if let Some(path) = &self.log {
+            let log = File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            command.stdout(log.try_clone()?).stderr(log);
+        }
+        let group = ProcessGroup::new()?;
+        let child = group.spawn(&mut command).with_context(|| format!("cannot run {}", self.program.display()))?;
+        self.running = Some((child, group));
+        Ok(())
+    }
+
+    /// A client of this node alone.
+    pub fn client(&self) -> Client {
+        Client::new(&self.address.to_string()).expect("a socket address is valid")
+    }
+
+    pub fn process_id(&self) -> Option<u32> {
+        self.running.as_ref()?.0.id()
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(nix::sys::signal::kill(Pid::from_raw(self.process_id().context("the node is not running")? as i32), signal)?)
+    }
+
+    /// Sends a signal, and waits for the node to exit.
+    pub async fn end(&mut self, signal: Signal) -> Result<ExitStatus> {
+        self.signal(signal)?;
+        self.exit().await
+    }
+
+    pub async fn exit(&mut self) -> Result<ExitStatus> {
+        let status = self.running.as_mut().context("the node is not running")?.0.wait().await?;
+        self.running = None;
+        Ok(status)
+    }
+
+    /// The size of the files in its data directory. A file with two links counts twice.
+    pub fn disk_bytes(&self) -> u64 {
+        fn size_of(path: &Path) -> u64 {
+            match std::fs::read_dir(path) {
+                Ok(entries) => entries.flatten().map(|entry| size_of(&entry.path())).sum(),
+                Err(_) => path.metadata().map_or(0, |file| file.len()),
+            }
+        }
+        size_of(&self.dir)
+    }
+
+    /// What it has written to its log.
+    pub fn output(&self) -> String {
+        self.log.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,185 @@
+//! The store on a real disk: openraft's suite, then what that leaves out.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use latchq_machine::*;
+use latchq_store::{Directory, Log, LogId, Proposal, State, Types, Vote};
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::type_config::alias::EntryOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
+use tempfile::{TempDir, tempdir};
+
+const QUEUE: QueueId = QueueId(1);
+
+fn open(dir: &Path) -> std::io::Result<(Log, State)> {
+    let log = Log::open(dir, 1 << 20)?;
+    Ok((log.clone(), State::open(dir, log, 1 << 30)?))
+}
+
+struct OnDisk;
+
+impl StoreBuilder<Types, Log, State, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, Log, State), StorageError<Types>> {
+        let dir = tempdir().unwrap();
+        let (log, state) = open(dir.path()).unwrap();
+        Ok((dir, log, state))
+    }
+}
+
+#[tokio::test]
+async fn it_passes_openrafts_suite() {
+    Suite::test_all(OnDisk).await.unwrap();
+}
+
+fn entry(index: u64, commands: &[Command]) -> EntryOf<Types> {
+    let commands: Vec<_> = commands.iter().map(Command::encode).collect();
+    let encoded = Entry::encode(Time(1), Witness::default(), commands.iter().map(|command| &command[..]));
+    openraft::Entry {
+        log_id: LogId::new(LeaderId { term: 1, node_id: 1 }, index),
+        payload: EntryPayload::Normal(Proposal(encoded)),
+    }
+}
+
+async fn apply(state: &mut State, commands: &[Command]) {
+    let index = *state.watch_applied().borrow() + 1;
+    state.apply(futures::stream::iter([Ok((entry(index, commands), None))])).await.unwrap();
+}
+
+fn body(id: u64) -> String {
+    format!("{id:0>1000}")
+}
+
+fn publish(ids: std::ops::Range<u64>) -> Command {
+    let id = RequestId { made: Time(1), nonce: ids.start };
+    let part =
+        Part { destination: Destination::Queue("orders".into()), chunk: ids.map(body).collect(), options: Vec::new() };
+    Command::Request { id, action: Action::Publish(part) }
+}
+
+/// A worker that is granted everything, so that each message's token is its id.
+fn take_all() -> [Command; 2] {
+    let subscriptions =
+        vec![Subscribe { queue: "orders".into(), consumer: "orders".into(), latches: Default::default() }];
+    let (worker, lease) = (WorkerId(1), std::time::Duration::from_secs(10));
+    let credits = vec![Credit { subscription: 0, slots: 9999, window: 9999 }];
+    [
+        Command::Attach(Attach { worker, attachment: 1, register: true, name: "w".into(), lease, subscriptions }),
+        Command::Report(Report { worker, attachment: 1, sequence: 1, credits, ..Report::default() }),
+    ]
+}
+
+fn finish(sequence: u64, ids: std::ops::Range<u64>) -> Command {
+    let settlements =
+        vec![Settlement { first_token: ids.start, count: (ids.end - ids.start) as u32, outcome: Outcome::Done }];
+    Command::Report(Report { worker: WorkerId(1), attachment: 1, sequence, settlements, ..Report::default() })
+}
+
+/// The ids whose bodies can be read, each checked.
+async fn readable(state: &State, ids: std::ops::Range<u64>) -> Vec<u64> {
+    let read = state.lock().read_bodies([(QUEUE, ids.clone())]);
+    let found = ids.zip(read.finish().await.unwrap()).filter(|(_, found)| !found.is_empty());
+    found.inspect(|(id, found)| assert_eq!(found, body(*id).as_bytes())).map(|(id, _)| id).collect()
+}
+
+#[tokio::test]
+async fn bodies_are_read_from_memory_and_disk_and_only_survivors_are_kept() {
+    let dir = tempdir().unwrap();
+    let (log, mut state) = open(dir.path()).unwrap();
+    apply(&mut state, &take_all()).await;
+    apply(&mut state, &[publish(1..301), publish(301..601)]).await;
+    apply(&mut state, &[finish(2, 1..101)]).await;
+    state.build_snapshot().await.unwrap();
+    apply(&mut state, &[publish(601..701)]).await;
+    assert_eq!(
+        readable(&state, 1..701).await,
+        Vec::from_iter(101..701),
+        "what was done before a checkpoint is never written"
+    );
+
+    apply(&mut state, &[finish(3, 101..400), finish(4, 401..700)]).await;
+    state.build_snapshot().await.unwrap();
+    assert_eq!(readable(&state, 1..701).await, [400, 700], "a mostly settled segment is rewritten");
+
+    drop((log, state));
+    let (_log, mut state) = open(dir.path()).unwrap();
+    assert_eq!(readable(&state, 1..701).await, [400, 700]);
+    apply(&mut state, &[finish(5, 1..701)]).await;
+    state.build_snapshot().await.unwrap();
+    assert_eq!(readable(&state, 1..701).await, [0; 0]);
+}
+
+#[tokio::test]
+async fn installing_a_snapshot_replaces_unwritten_changes_and_survives_a_restart() {
+    let (from, to) = (tempdir().unwrap(), tempdir().unwrap());
+    let ((_log, mut leader), (log, mut follower)) = (open(from.path()).unwrap(), open(to.path()).unwrap());
+    apply(&mut leader, &[publish(1..51)]).await;
+    apply(&mut follower, &[publish(1000..1100)]).await;
+    let snapshot = leader.build_snapshot().await.unwrap();
+    follower.install_snapshot(&snapshot.meta, snapshot.snapshot).await.unwrap();
+    assert_eq!(readable(&follower, 1..101).await, Vec::from_iter(1..51));
+
+    drop((log, follower));
+    let (_log, follower) = open(to.path()).unwrap();
+    assert_eq!(follower.lock().machine().queue("orders").unwrap().ready, 50);
+    assert_eq!(readable(&follower, 1..101).await, Vec::from_iter(1..51));
+}
+
+/// Writes a log of several files, and returns its newest.
+async fn written_log(dir: &Path) -> PathBuf {
+    let (mut log, state) = open(dir).unwrap();
+    log.save_vote(&Vote::new(1, 1)).await.unwrap();
+    log.blocking_append((0..30).map(|index| entry(index, &[publish(1..11)])).collect::<Vec<_>>()).await.unwrap();
+    state.close().await.unwrap();
+    let files = fs::read_dir(dir.join("log")).unwrap().map(|file| file.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "wal")).max().unwrap()
+}
+
+#[tokio::test]
+async fn a_damaged_log_refuses_to_open_and_says_where() {
+    let damages: [fn(&Path, Vec<u8>); 4] = [
+        |path, _| fs::remove_file(path).unwrap(),
+        |path, bytes| fs::write(path, &bytes[..bytes.len() / 2]).unwrap(),
+        |path, mut bytes| {
+            let middle = bytes.len() / 2;
+            bytes[middle] ^= 1;
+            fs::write(path, bytes).unwrap();
+        },
+        |path, mut bytes| {
+            let EntryPayload::Normal(Proposal(payload)) = entry(0, &[publish(1..11)]).payload else { unreachable!() };
+            let length = bytes.windows(4).position(|window| window == (payload.len() as u32).to_be_bytes()).unwrap();
+            bytes[length + 1] ^= 0x40;
+            fs::write(path, bytes).unwrap();
+        },
+    ];
+    for damage in damages {
+        let dir = tempdir().unwrap();
+        let newest = written_log(dir.path()).await;
+        damage(&newest, fs::read(&newest).unwrap());
+        let error = open(dir.path()).err().expect("a damaged log was opened").to_string();
+        assert!(error.contains("log is damaged"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_torn_write_and_a_truncation_are_not_damage() {
+    let dir = tempdir().unwrap();
+    let newest = written_log(dir.path()).await;
+    fs::write(&newest, [fs::read(&newest).unwrap(), vec![0, 0, 0, 1, 0, 0]].concat()).unwrap();
+    let (mut log, state) = open(dir.path()).unwrap();
+    assert_eq!(log.get_log_state().await.unwrap().last_log_id.unwrap().index, 29);
+
+    log.truncate_after(Some(entry(9, &[]).log_id)).await.unwrap();
+    drop((log, state));
+    assert_eq!(open(dir.path()).unwrap().0.get_log_state().await.unwrap().last_log_id.unwrap().index, 9);
+}
+
+#[test]
+fn a_directory_keeps_its_random_id() {
+    let (dir, other) = (tempdir().unwrap(), tempdir().unwrap());
+    let id = |dir: &TempDir| Directory::open(dir.path(), "n1").unwrap().identity().id;
+    assert_eq!(id(&dir), id(&dir));
+    assert_ne!(id(&dir), id(&other));
+}

@@ -1,4 +1,4 @@
-.PHONY: build demo test lint bench setup
+.PHONY: build demo test compose-test lint bench setup
 
 # Leaves the program at target/release/latchq.
 build: setup
@@ -9,6 +9,11 @@ demo: build
 
 test: setup
 	cargo test --workspace --locked
+
+# Needs Docker.
+compose-test: setup
+	cargo build --workspace --all-targets --locked
+	scripts/compose-test target/debug/latchq
 
 lint: setup .deps/python/installed
 	cargo fmt --all --check

@@ -16,6 +16,7 @@ pub async fn rates() -> Result<()> {
     });
     let named = [
         ("Plain", plain.clone()),
+        ("TLS and tokens", Workload { tls: true, ..plain.clone() }),
         ("10,000 keys", Workload { shape: |nth, message| message.key((nth % 10_000).to_string()), ..plain.clone() }),
         (
             "Mixed priorities",

@@ -19,7 +19,7 @@ pub const FILL_WINDOW: usize = 20_000;
 pub struct Rig {
     pub cluster: LocalCluster,
     pub client: Client,
-    pub dir: TempDir,
+    _dir: TempDir,
 }
 
 /// The `latchq` that was built beside this program.
@@ -29,10 +29,17 @@ pub fn latchq() -> Result<PathBuf> {
 
 impl Rig {
     pub async fn start() -> Result<Rig> {
+        Rig::start_with(false).await
+    }
+
+    async fn start_with(tls: bool) -> Result<Rig> {
         let dir = tempfile::Builder::new().prefix("latchq-bench-").tempdir()?;
         let mut cluster = LocalCluster::plan(&latchq()?, dir.path(), 3, LocalCluster::free_address(3)?);
+        if tls {
+            cluster.secure(&dir.path().join("credentials"))?;
+        }
         cluster.start().await?;
-        Ok(Rig { client: cluster.client().with_timeout(Duration::from_secs(60)), cluster, dir })
+        Ok(Rig { client: cluster.client().with_timeout(Duration::from_secs(60)), cluster, _dir: dir })
     }
 
     /// A worker with the default pool, whose handlers only count.
@@ -113,6 +120,7 @@ pub struct Workload {
     /// Whether the queues get each message through a topic, or take turns.
     pub through_topic: bool,
     pub latches: usize,
+    pub tls: bool,
     pub shape: fn(u64, Message) -> Message,
 }
 
@@ -125,13 +133,14 @@ impl Workload {
             queues: vec![QUEUE.into()],
             through_topic: false,
             latches: 0,
+            tls: false,
             shape: |_, message| message,
         }
     }
 
     /// Deliveries a second, on a fresh cluster.
     pub async fn rate(&self) -> Result<f64> {
-        let rig = Rig::start().await?;
+        let rig = Rig::start_with(self.tls).await?;
         let latches: Vec<_> = (0..self.latches).map(|nth| format!("latch-{nth}")).collect();
         for latch in &latches {
             rig.client.open_latch(latchq_client::Target::latch(latch)).await?;

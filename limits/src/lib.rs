@@ -46,6 +46,8 @@ pub const QUEUES: usize = 100_000;
 pub const TOPICS: usize = 10_000;
 /// The most queues subscribed to one topic.
 pub const TOPIC_QUEUES: usize = 256;
+/// The most bytes that one publish to a topic adds, across its queues.
+pub const FAN_OUT_BYTES: usize = 256 * MIB;
 /// The most workers registered at once.
 pub const WORKERS: usize = 10_000;
 /// The most subscriptions of one worker.

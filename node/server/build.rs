@@ -14,14 +14,15 @@ fn method(name: &str, route: &str, request: &str, response: &str) -> MethodBuild
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let methods = [
-        method("probe", "Probe", "Nothing", "Probed"),
-        method("accept", "Accept", "Cluster", "Nothing"),
+        method("probe", "Probe", "Hello", "Probed"),
+        method("accept", "Accept", "Founding", "Nothing"),
         method("vote", "Vote", "Ballot", "Voted"),
         method("heartbeat", "Heartbeat", "Append", "Appended"),
         method("replicate", "Replicate", "Append", "Appended").client_streaming().server_streaming(),
         method("install", "Install", "SnapshotPiece", "Installed").client_streaming(),
         method("take_over", "TakeOver", "Handover", "HandedOver"),
         method("forward", "Forward", "Forwarded", "Committed").client_streaming().server_streaming(),
+        method("petition", "Petition", "Petition", "Ruling"),
         method("read_index", "ReadIndex", "Nothing", "ReadIndex"),
     ];
     let service = Service::builder().package("latchq.peer.v1").name("Peer");

@@ -32,9 +32,22 @@ pub mod window {
     pub const STREAM_BYTES: u32 = 8 << 20;
     pub const CONNECTION_BYTES: u32 = 32 << 20;
     pub const FRAME_BYTES: u32 = 1 << 20;
+
+    pub fn widen(endpoint: tonic::transport::Endpoint) -> tonic::transport::Endpoint {
+        endpoint
+            .initial_stream_window_size(STREAM_BYTES)
+            .initial_connection_window_size(CONNECTION_BYTES)
+            .max_frame_size(FRAME_BYTES)
+    }
 }
 
 /// A duration as the API's `_ms` fields give it. It rounds up, so that a short one does not turn into "none".
 pub fn millis(duration: std::time::Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+/// The innermost cause of a status, which for a connection that failed is the only telling part.
+pub fn root_cause(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| (*error).source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }

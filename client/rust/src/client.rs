@@ -1,12 +1,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use latchq_proto::v1::cluster_service_client::ClusterServiceClient;
-use latchq_proto::v1::{GetStatusRequest, GetStatusResponse, RequestId};
+use latchq_proto::v1::RequestId;
 
-use crate::Error;
 use crate::connection::Connection;
 use crate::producer::Producer;
+use crate::{Access, Error};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -32,9 +31,22 @@ impl Client {
     /// A client of the nodes at `addresses`: one `HOST:PORT`, or several with commas between. It connects on first
     /// use, and must be made inside a Tokio runtime.
     pub fn new(addresses: &str) -> Result<Client, Error> {
+        Client::with_access(addresses, &Access::default())
+    }
+
+    /// Like [`Client::new`], for a cluster that has credentials.
+    pub fn with_access(addresses: &str, access: &Access) -> Result<Client, Error> {
+        Ok(Client::on(Connection::new(addresses, access, DEFAULT_TIMEOUT)?))
+    }
+
+    /// A client of the one node at the other end of a channel that you have made.
+    pub fn over(channel: tonic::transport::Channel, access: &Access) -> Result<Client, Error> {
+        Ok(Client::on(Connection::over(vec![("the node".to_owned(), access.authorize(channel)?)], DEFAULT_TIMEOUT)))
+    }
+
+    fn on(connection: Connection) -> Client {
         let user = std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_default();
-        let connection = Connection::new(addresses, DEFAULT_TIMEOUT)?;
-        Ok(Client { connection, producer: Arc::default(), owner: latchq_limits::to_name(&user) })
+        Client { connection, producer: Arc::default(), owner: latchq_limits::to_name(&user) }
     }
 
     /// How long a call goes on trying without an answer. The default, 10 s, outlasts a failover.
@@ -51,11 +63,6 @@ impl Client {
     /// See [`Client::with_owner`].
     pub fn owner(&self) -> &str {
         &self.owner
-    }
-
-    /// The nodes and their roles. It answers without a quorum too, with no leader.
-    pub async fn status(&self) -> Result<GetStatusResponse, Error> {
-        call!(self, ClusterServiceClient::get_status, GetStatusRequest {}).await
     }
 }
 

@@ -5,17 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use latchq_proto::window;
+use crate::access::{Access, Channel};
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status, Streaming};
 
 use crate::Error;
 
 /// How long to keep trying addresses that have never answered. They are more likely wrong than failing over.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
-/// A frozen node sends no reset, so only pings reveal it.
-const PING: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
 
 #[derive(Clone)]
@@ -40,11 +37,14 @@ macro_rules! service {
 pub(crate) use service;
 
 impl Connection {
-    pub fn new(addresses: &str, timeout: Duration) -> Result<Connection, Error> {
-        let channels = addresses.split(',').map(str::trim).map(|address| Ok((address.to_owned(), channel(address)?)));
-        let nodes =
-            Nodes { channels: channels.collect::<Result<_, Error>>()?, turn: 0.into(), ever_answered: false.into() };
-        Ok(Connection { nodes: Arc::new(nodes), timeout })
+    pub fn new(addresses: &str, access: &Access, timeout: Duration) -> Result<Connection, Error> {
+        let channels =
+            addresses.split(',').map(str::trim).map(|address| Ok((address.to_owned(), access.channel(address)?)));
+        Ok(Connection::over(channels.collect::<Result<_, Error>>()?, timeout))
+    }
+
+    pub fn over(channels: Vec<(String, Channel)>, timeout: Duration) -> Connection {
+        Connection { nodes: Arc::new(Nodes { channels, turn: 0.into(), ever_answered: false.into() }), timeout }
     }
 
     pub fn tries(&self) -> Tries {
@@ -68,21 +68,6 @@ impl Connection {
             }
         }
     }
-}
-
-fn channel(address: &str) -> Result<Channel, Error> {
-    let endpoint = Endpoint::from_shared(format!("http://{}", address.trim_start_matches("http://"))).ok();
-    let endpoint = endpoint.filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/");
-    let endpoint =
-        endpoint.ok_or_else(|| Error::Invalid(format!("{address:?} is not a server address; write HOST:PORT")))?;
-    Ok(endpoint
-        .connect_timeout(PING)
-        .http2_keep_alive_interval(PING)
-        .keep_alive_timeout(PING)
-        .initial_stream_window_size(window::STREAM_BYTES)
-        .initial_connection_window_size(window::CONNECTION_BYTES)
-        .max_frame_size(window::FRAME_BYTES)
-        .connect_lazy())
 }
 
 /// The status to report when a stream ends that should not.
@@ -133,11 +118,7 @@ impl Tries {
         nodes.ever_answered.fetch_or(from_node, Relaxed);
         if from_node || !matches!(self.cause, Some((true, _))) {
             let address = &nodes.channels[self.turn % nodes.channels.len()].0;
-            let root = std::iter::successors(status.source(), |error| (*error).source()).last();
-            self.cause = Some((
-                from_node,
-                format!("{address}: {}", root.map_or(status.message().to_owned(), ToString::to_string)),
-            ));
+            self.cause = Some((from_node, format!("{address}: {}", latchq_proto::root_cause(&status))));
         }
         // Calls that fail together move on together, by one node.
         let _ = nodes.turn.compare_exchange(self.turn, self.turn + 1, Relaxed, Relaxed);

@@ -19,6 +19,9 @@ pub enum Error {
     /// The cluster's state does not allow it. Nothing changed.
     #[error("{0}")]
     Refused(String),
+    /// The token is missing, unknown or revoked, or its roles do not allow the call. Nothing changed.
+    #[error("{0}")]
+    Denied(String),
     /// No node with a quorum answered in time. A publish was not sent; any other change may still take effect.
     #[error("{0}")]
     Unavailable(String),
@@ -47,6 +50,7 @@ impl Error {
         match code {
             _ if reason == reason::HOLD_LOST => Error::HoldLost(message),
             Code::InvalidArgument => Error::Invalid(message),
+            Code::Unauthenticated | Code::PermissionDenied => Error::Denied(message),
             Code::NotFound => Error::NotFound(message),
             Code::ResourceExhausted => Error::Full(message),
             Code::Unavailable => Error::Unavailable(message),

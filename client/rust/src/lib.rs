@@ -32,17 +32,20 @@
 
 #![warn(missing_docs)]
 
+mod access;
 mod client;
 mod connection;
 mod error;
 mod latches;
 mod message;
+mod nodes;
 mod pause;
 mod pools;
 mod producer;
 mod queues;
 mod worker;
 
+pub use access::Access;
 pub use client::Client;
 pub use error::Error;
 pub use latches::LatchWatch;

@@ -48,12 +48,17 @@ pub fn usage(cause: impl Display) -> anyhow::Error {
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
     let advice = match error.downcast_ref() {
-        Some(Error::Unavailable(cause)) if cause.starts_with("cannot reach") => {
-            "; check --server, or start a cluster with `latchq dev`"
-        }
+        Some(Error::Unavailable(cause)) if cause.starts_with("cannot reach") => match cause.contains("refused") {
+            true => "; check --server, or start a cluster with `latchq dev`",
+            false => "; check --server, and give --ca-file only, and always, for a node that uses TLS",
+        },
         _ => "",
     };
-    advise!("error: {}{advice}", format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n"));
+    if crate::logs::are_json() {
+        tracing::error!("{error:#}{advice}");
+    } else {
+        advise!("error: {}{advice}", format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n"));
+    }
     let exit = match (error.downcast_ref(), error.downcast_ref()) {
         (Some(Failure(exit, _)), _) => *exit,
         (_, Some(Error::DrainTimedOut(_))) => Exit::TimedOut,

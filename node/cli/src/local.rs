@@ -8,8 +8,8 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use latchq_client::Client;
 use latchq_client::api::Role;
+use latchq_client::{Access, Client};
 use latchq_handlers::ProcessGroup;
 pub use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -29,13 +29,15 @@ pub struct LocalNode {
     pub address: SocketAddr,
     pub peer_address: SocketAddr,
     pub dir: PathBuf,
-    /// Its `--peers`.
-    pub peers: String,
+    /// `--peers` or `--join`, with its value.
+    pub peers: [String; 2],
+    /// What its clients need.
+    pub access: Access,
     /// More flags for `latchq node`.
     pub flags: Vec<OsString>,
     /// Where its output goes. `None` is this process's own.
     pub log: Option<PathBuf>,
-    program: PathBuf,
+    pub program: PathBuf,
     running: Option<(Child, ProcessGroup)>,
 }
 
@@ -51,7 +53,8 @@ impl LocalCluster {
                 address: at(index),
                 peer_address: at(PEER_PORT_OFFSET + index),
                 dir: dir.join(&name),
-                peers: peers.join(","),
+                peers: ["--peers".to_owned(), peers.join(",")],
+                access: Access::default(),
                 flags: Vec::new(),
                 log: Some(dir.join(format!("{name}.log"))),
                 program: program.to_owned(),
@@ -60,6 +63,19 @@ impl LocalCluster {
             }
         });
         LocalCluster { nodes: nodes.collect() }
+    }
+
+    /// Makes credentials in `dir`, and has the nodes require them and the clients use the `admin` token.
+    pub fn secure(&mut self, dir: &Path) -> Result<()> {
+        let (names, hosts): (Vec<_>, Vec<_>) =
+            self.nodes.iter().map(|node| (node.name.clone(), node.address.ip().to_string())).unzip();
+        latchq_node::credentials::init(dir, &names, &hosts[..1], false)?;
+        let read = |file| std::fs::read_to_string(dir.join(file)).map(Some);
+        for node in &mut self.nodes {
+            node.flags.extend(["--credentials".into(), dir.into()]);
+            node.access = Access { token: read("admin.token")?, ca: read("ca.pem")? };
+        }
+        Ok(())
     }
 
     /// A first address whose ports are free for this many nodes. It is below the range that the kernel hands out.
@@ -79,11 +95,11 @@ impl LocalCluster {
         let clients: Vec<_> = self.nodes.iter().map(LocalNode::client).collect();
         let formed = futures::future::join_all(clients.iter().map(async |client| {
             let serves = |role| matches!(role, Role::Leader | Role::Follower);
-            while !client
-                .status()
-                .await
-                .is_ok_and(|status| status.leader.is_some() && status.nodes.iter().all(|node| serves(node.role())))
-            {
+            while !client.status().await.is_ok_and(|status| {
+                status.leader.is_some()
+                    && status.nodes.len() >= clients.len()
+                    && status.nodes.iter().all(|node| serves(node.role()))
+            }) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }));
@@ -112,7 +128,7 @@ impl LocalCluster {
     }
 
     pub fn client(&self) -> Client {
-        Client::new(&self.addresses()).expect("socket addresses are valid")
+        Client::with_access(&self.addresses(), &self.nodes[0].access).expect("socket addresses are valid")
     }
 
     /// The index of the running node that leads, once there is one.
@@ -141,7 +157,7 @@ impl LocalCluster {
 impl LocalNode {
     pub fn start(&mut self) -> Result<()> {
         let mut command = Command::new(&self.program);
-        command.args(["node", "--name", &self.name, "--peers", &self.peers, "--dir"]).arg(&self.dir);
+        command.args(["node", "--name", &self.name, "--dir"]).arg(&self.dir).args(&self.peers);
         command.args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()]);
         command.args(&self.flags).stdin(Stdio::null());
         if let Some(path) = &self.log {
@@ -160,7 +176,7 @@ impl LocalNode {
 
     /// A client of this node alone.
     pub fn client(&self) -> Client {
-        Client::new(&self.address.to_string()).expect("a socket address is valid")
+        Client::with_access(&self.address.to_string(), &self.access).expect("a socket address is valid")
     }
 
     pub fn process_id(&self) -> Option<u32> {

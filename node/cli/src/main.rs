@@ -3,17 +3,18 @@
 mod commands;
 mod exit;
 mod lines;
+mod logs;
 mod output;
 mod signals;
 mod values;
 
-use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::*;
-use latchq_client::Client;
-use tracing_subscriber::EnvFilter;
+use latchq_client::{Access, Client};
+use latchq_node::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,6 +35,15 @@ struct Global {
     /// The nodes to call; any one serves every call
     #[arg(long, global = true, env = "LATCHQ_SERVER", value_name = "ADDR[,ADDR…]", default_value = "127.0.0.1:7400")]
     server: String,
+    /// A file with your token; LATCHQ_TOKEN may hold the token itself
+    #[arg(long, global = true, env = "LATCHQ_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The CA that signed the nodes' certificates; it turns TLS on
+    #[arg(long, global = true, env = "LATCHQ_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Write logs as text or json [default: text]
+    #[arg(long, global = true, env = "LATCHQ_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
     /// Print one JSON document in place of tables
     #[arg(long, global = true)]
     json: bool,
@@ -41,7 +51,10 @@ struct Global {
 
 impl Global {
     fn client(&self) -> anyhow::Result<Client> {
-        Client::new(&self.server).map_err(exit::usage)
+        let read = |file: &Option<PathBuf>| file.as_deref().map(latchq_node::read_text).transpose();
+        let token =
+            read(&self.token_file)?.or_else(|| std::env::var("LATCHQ_TOKEN").ok().filter(|token| !token.is_empty()));
+        Client::with_access(&self.server, &Access { token, ca: read(&self.ca_file)? }).map_err(exit::usage)
     }
 }
 
@@ -52,7 +65,7 @@ enum Command {
     /// Run a local cluster until Ctrl-C
     Dev(dev::Arguments),
     /// Run one node of a cluster
-    Node(node::Arguments),
+    Node(Box<node::Arguments>),
     /// Show the nodes, the queues and the holds
     Status(status::Arguments),
     /// Publish a message, a file, or a message for each line
@@ -80,6 +93,16 @@ enum Command {
     /// Inspect and tune workers' pools
     #[command(subcommand)]
     Pool(pool::Command),
+    /// Remove a node, move the leadership, or ask whether a node may stop
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Save the whole cluster to one file, while it runs
+    Backup(backup::Arguments),
+    /// Make a new cluster's first data directory from a backup, or from a surviving node's directory
+    Restore(restore::Arguments),
+    /// Make certificates and tokens
+    #[command(subcommand)]
+    Credentials(credentials::Command),
     /// Measure how many messages a second are published, handled and settled
     Bench(bench::Arguments),
 }
@@ -87,17 +110,13 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { global, command } = Arguments::parse();
-    // openraft logs an error for each retry to a peer that is down. The node reports what matters of that itself.
-    let quiet =
-        if matches!(command, Command::Node(_) | Command::Work(_)) { "warn,latchq=info,openraft=off" } else { "error" };
-    let filter = EnvFilter::try_from_env("LATCHQ_LOG").unwrap_or_else(|_| quiet.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
-
+    if !matches!(command, Command::Node(_)) {
+        logs::start(global.log_format.unwrap_or_default(), matches!(command, Command::Work(_)));
+    }
     let result = match command {
         Command::Demo => demo::run().await,
         Command::Dev(arguments) => dev::run(arguments).await,
-        Command::Node(arguments) => node::run(arguments).await,
+        Command::Node(arguments) => node::run(&global, *arguments).await,
         Command::Status(arguments) => status::run(&global, arguments).await,
         Command::Publish(arguments) => publish::run(&global, arguments).await,
         Command::Receive(arguments) => receive::run(&global, arguments).await,
@@ -109,6 +128,10 @@ async fn main() -> ExitCode {
         Command::Dead(command) => dead::run(&global, command).await,
         Command::Topic(command) => topic::run(&global, command).await,
         Command::Pool(command) => pool::run(&global, command).await,
+        Command::Cluster(command) => cluster::run(&global, command).await,
+        Command::Backup(arguments) => backup::run(&global, arguments).await,
+        Command::Restore(arguments) => restore::run(&global, arguments).await,
+        Command::Credentials(command) => credentials::run(&global, command),
         Command::Bench(arguments) => bench::run(&global, arguments).await,
     };
     result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)

@@ -195,6 +195,11 @@ impl Consent {
     }
 }
 
+pub fn byte_progress(total: u64) -> anyhow::Result<indicatif::ProgressBar> {
+    let style = indicatif::ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {eta} left")?;
+    Ok(indicatif::ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
+}
+
 /// Waits for a purge or a redrive, and reports how many messages were `done` to.
 pub async fn finish_job(global: &crate::Global, job: latchq_client::Job, done: &str, noun: &str) -> anyhow::Result<()> {
     let spinner = indicatif::ProgressBar::new_spinner();

@@ -19,6 +19,7 @@ use crate::program::Program;
 use crate::stderr::Stderr;
 
 const REPLY_DESCRIPTOR: i32 = 3;
+const UNASKED: &str = "it answered when it had no message";
 const REPLY_BYTES: u64 = 1 << 20;
 /// How long a trial process is watched, to see that it stays up.
 const TRIAL: Duration = Duration::from_millis(250);
@@ -76,6 +77,8 @@ struct Request<'a> {
 
 #[derive(Deserialize)]
 struct Reply {
+    /// The request's, if the handler echoes it.
+    id: Option<u64>,
     outcome: Verdict,
     delay: Option<Delay>,
     error: Option<String>,
@@ -113,8 +116,11 @@ fn write_request(delivery: &Delivery, line: &mut Vec<u8>) {
     line.push(b'\n');
 }
 
-fn parse_reply(line: &[u8]) -> Result<Outcome, Box<dyn std::error::Error>> {
-    let Reply { outcome, delay, error } = serde_json::from_slice(line)?;
+fn parse_reply(line: &[u8], message: u64) -> Result<Outcome, Box<dyn std::error::Error>> {
+    let Reply { id, outcome, delay, error } = serde_json::from_slice(line)?;
+    if id.is_some_and(|id| id != message) {
+        return Err("it is for another message".into());
+    }
     let outcome = match outcome {
         Verdict::Done => Outcome::DONE,
         Verdict::Retry => Outcome::retry(error.as_deref().unwrap_or("the handler asked for a retry")),
@@ -186,6 +192,13 @@ impl Process {
 #[async_trait]
 impl Instance for Process {
     async fn handle(&mut self, delivery: Delivery) -> Outcome {
+        // A stray line must not be taken for this message's answer.
+        if !self.replies.buffer().is_empty() || matches!(self.replies.get_ref().try_read(&mut [0]), Ok(1..)) {
+            self.fault = Some(UNASKED.to_owned());
+        }
+        if self.fault.is_some() {
+            return Outcome::give_back();
+        }
         let (mut request, mut reply) = (Vec::with_capacity(delivery.body.len() + 128), Vec::new());
         write_request(&delivery, &mut request);
         self.stderr.forget();
@@ -201,7 +214,7 @@ impl Instance for Process {
             () = self.stderr.pump() => false,
             () = delivery.stopping() => false,
         };
-        let cause = match parse_reply(&reply) {
+        let cause = match parse_reply(&reply, delivery.id) {
             Ok(outcome) if answered && self.replies.buffer().is_empty() => return outcome,
             Ok(_) if answered => "the handler answered one message with more than one line".to_owned(),
             Err(error) if answered => format!(
@@ -233,8 +246,10 @@ impl Instance for Process {
             Ok([_, ..]) = self.replies.fill_buf() => true,
             () = self.stderr.pump() => false,
         };
+        // Set first, because a message may arrive and drop this future.
+        self.fault = Some(if spoke { UNASKED } else { "the process ended" }.to_owned());
         let ending = self.end().await;
-        if spoke { "it answered when it had no message".to_owned() } else { ending }
+        if spoke { UNASKED.to_owned() } else { ending }
     }
 
     async fn stop(mut self: Box<Self>) {

@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 use latchq_limits as limits;
 use serde::{Deserialize, Serialize};
 
-use crate::queue::Queue;
 use crate::timer::STEP_RECORDS;
 use crate::{Machine, QueueId, Time};
 
@@ -35,7 +34,7 @@ pub enum DeadReason {
 pub(crate) struct Place {
     pub queue: QueueId,
     pub line: Line,
-    /// The order within the line: the key, the due time, or the inverted priority.
+    /// The order within the line: the key, or the inverted priority.
     pub rank: u64,
     /// The run's last id, which stays the same as messages are taken from its front.
     pub last: u64,
@@ -49,9 +48,10 @@ impl Place {
     fn of(queue: QueueId, line: Line, span: &Span) -> Place {
         let rank = match line {
             Line::Keyed => span.run.key.map_or(0, NonZeroU64::get),
-            Line::Delayed => span.run.since.0,
+
             Line::Suspect | Line::Ready => u64::from(limits::PRIORITY.saturating_sub(span.run.priority)),
-            Line::Dead => 0,
+            // By due time, random delays would rewrite every page at each checkpoint. `Indexes::wakings` has that order.
+            Line::Delayed | Line::Dead => 0,
         };
         Place { queue, line, rank, last: span.last }
     }
@@ -196,6 +196,9 @@ impl Machine {
         if let Some(expires) = span.run.expires().filter(|_| line != Line::Dead) {
             self.index.expiries.insert((queue, expires, place));
         }
+        if line == Line::Delayed {
+            self.index.wakings.insert((queue, span.run.since, span.last), ());
+        }
         self.backlog.insert(place, span.run);
         self.queues[&queue].waiting[line as usize] += span.count();
         self.touched_queues.insert(queue);
@@ -208,8 +211,13 @@ impl Machine {
         let taken = whole.part(0, most.min(whole.count()));
         if taken.last != whole.last {
             self.backlog.insert(place, Run { count: run.count - taken.run.count, ..run });
-        } else if let Some(expires) = run.expires() {
-            self.index.expiries.remove(&(place.queue, expires, place));
+        } else {
+            if let Some(expires) = run.expires() {
+                self.index.expiries.remove(&(place.queue, expires, place));
+            }
+            if place.line == Line::Delayed {
+                self.index.wakings.remove(&(place.queue, run.since, place.last));
+            }
         }
         self.queues[&place.queue].waiting[place.line as usize] -= taken.count();
         self.touched_queues.insert(place.queue);
@@ -250,15 +258,17 @@ impl Machine {
             .then_some((place, Span { last: place.last, run: *run }))
     }
 
-    pub(crate) fn first_due(&self, id: QueueId, queue: &Queue) -> Option<Time> {
-        let first = (queue.count(Line::Delayed) > 0).then(|| self.first_from(Place::start(id, Line::Delayed)));
-        first.flatten().map(|(_, span)| span.run.since)
+    /// A queue's delayed runs, by due time.
+    pub(crate) fn delayed(&self, queue: QueueId) -> impl Iterator<Item = (Time, Place)> {
+        let wakings = self.index.wakings.from((queue, Time(0), 0)).take_while(move |((other, ..), _)| *other == queue);
+        wakings.map(move |((_, due, last), _)| (due, Place { last, ..Place::start(queue, Line::Delayed) }))
     }
 
     pub(crate) fn wake_delayed(&mut self, queue: QueueId) -> usize {
         for woken in 0..STEP_RECORDS {
-            let first = self.first_from(Place::start(queue, Line::Delayed));
-            let Some((place, _)) = first.filter(|(_, span)| span.run.since <= self.now()) else { return woken };
+            let Some((_, place)) = self.delayed(queue).next().filter(|(due, _)| *due <= self.now()) else {
+                return woken;
+            };
             let span = self.take(place, u64::MAX);
             self.requeue(queue, span);
         }
@@ -288,6 +298,9 @@ impl Machine {
     pub(crate) fn index_backlog(&mut self) {
         for (place, run) in self.backlog.iter().filter(|(place, _)| place.line != Line::Dead) {
             self.index.expiries.extend(run.expires().map(|expires| (place.queue, expires, place)));
+            if place.line == Line::Delayed {
+                self.index.wakings.insert((place.queue, run.since, place.last), ());
+            }
             if let Some(key) = run.key {
                 self.index.busy_keys.insert(busy_key(place.queue, key), ());
             }

@@ -1,10 +1,10 @@
 //! The machine as key-value records. A key's first byte names its table.
 
-use crate::tables::{Stored, decode, encode};
+use crate::tables::{Stored, Value, decode, encode};
 use crate::{Fault, Machine, VERSION};
 
 /// A record to write, or with no value, to delete.
-pub type Change = (Vec<u8>, Option<Vec<u8>>);
+pub type Change = (Vec<u8>, Option<Value>);
 
 /// Sorts first, so that the version is checked before any other record is decoded.
 const TOTALS: u8 = 0;
@@ -36,7 +36,8 @@ impl Machine {
 
     /// The records that changed since the last call.
     pub fn take_changes(&mut self) -> Vec<Change> {
-        let mut changes = vec![(vec![TOTALS], Some(encode(&(VERSION, &self.totals))))];
+        let totals = encode(&(VERSION, &self.totals));
+        let mut changes = vec![(vec![TOTALS], Some(Value::later(|| totals)))];
         for (table, tag) in self.tables().into_iter().zip(1..) {
             table.take_changes(&mut |key, value| changes.push(([&[tag], &key[..]].concat(), value)));
         }

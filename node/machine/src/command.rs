@@ -45,7 +45,10 @@ pub enum Command {
     Found {
         start_paused: bool,
     },
-    OpenProducer,
+    /// The id is random, so that no client can guess another's.
+    OpenProducer {
+        producer: u64,
+    },
     /// A producer's next batch. It has seen the replies to all batches up to `confirmed`.
     Produce {
         producer: u64,
@@ -74,6 +77,10 @@ pub enum Command {
     Request {
         id: RequestId,
         action: Action,
+    },
+    /// Refuses publishes for the sake of this node's disk, or with none, takes them again.
+    DiskLow {
+        node: Option<String>,
     },
 }
 
@@ -250,6 +257,8 @@ pub struct Settlement {
     pub first_token: u64,
     pub count: u32,
     pub outcome: Outcome,
+    /// The work may be going on elsewhere, so it is reported as a loss.
+    pub abandoned: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -275,7 +284,7 @@ pub type Answer = Result<Reply, Refusal>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Done,
-    Producer(u64),
+
     Published(Vec<PartReply>),
     /// `revision` is the history's last event after the change.
     LatchesChanged {
@@ -283,8 +292,8 @@ pub enum Reply {
         changed: bool,
     },
     Job(JobId),
-    /// The worker that is leaving had been lost with its deliveries.
-    AlreadyLost,
+    /// The worker that is leaving was no longer registered, so its settlements were ignored.
+    AlreadyGone,
 }
 
 /// What became of a part. A queue with too little room takes the first `accepted` messages and refuses the rest.

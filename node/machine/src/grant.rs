@@ -86,7 +86,10 @@ impl Machine {
 
         loop {
             let offer = self.queues[&id].count(Line::Ready).min(left);
-            let takers: Vec<_> = self.in_turn(id).take(offer as usize).collect();
+            // A serial handler has no work beside a suspect, and keeps queue order by taking the suspects first.
+            let has_suspects = self.queues[&id].count(Line::Suspect) > 0;
+            let takers = self.in_turn(id).filter(|taker| !has_suspects || self.subscription(*taker).slots > 1);
+            let takers: Vec<_> = takers.take(offer as usize).collect();
             let share = offer.div_ceil(takers.len().max(1) as u64);
             let before = left;
             for taker in takers {

@@ -33,7 +33,7 @@ pub struct Machine {
     pub(crate) workers: Rows<WorkerId, Worker>,
     /// By worker and last token.
     pub(crate) deliveries: Paged<(WorkerId, u64), Delivery>,
-    pub(crate) losses: Rows<WorkerId, Loss>,
+    pub(crate) losses: Rows<crate::loss::LossId, Loss>,
     pub(crate) pool_overrides: Rows<(String, Option<String>), PoolOverride>,
     pub(crate) latches: Rows<Target, Latch>,
     pub(crate) history: Paged<u64, Event>,
@@ -56,7 +56,7 @@ pub(crate) struct Totals {
     pub founded: bool,
     pub last_token: u64,
     pub last_queue: u32,
-    pub last_producer: u64,
+
     pub last_job: u64,
     pub last_event: u64,
     /// New queues number their messages above this, so that a deleted queue's ids are never seen again.
@@ -64,6 +64,8 @@ pub(crate) struct Totals {
     pub forgotten_requests: [RequestId; 2],
     pub body_bytes: u64,
     pub error_bytes: usize,
+    /// A voter that is down to its disk reserve.
+    pub disk_low: Option<String>,
 }
 
 /// Lookups that follow from the stored tables.
@@ -73,6 +75,8 @@ pub(crate) struct Indexes {
     /// The keys that have a message out of `Line::Keyed` and not yet finished.
     pub busy_keys: Sharded<[u32; 3], ()>,
     pub dedup: Sharded<(QueueId, [u8; 16]), (u64, Time)>,
+    /// Delayed runs, by queue, due time and last id.
+    pub wakings: Paged<(QueueId, Time, u64), ()>,
     pub expiries: BTreeSet<(QueueId, Time, Place)>,
     /// The subscriptions that each latch gates.
     pub gated: BTreeMap<Target, BTreeSet<SubscriptionId>>,
@@ -127,7 +131,8 @@ impl Machine {
     fn execute(&mut self, command: Command) -> Answer {
         match command {
             Command::Found { start_paused } => self.found(start_paused),
-            Command::OpenProducer => return Ok(Reply::Producer(self.open_producer())),
+            Command::OpenProducer { producer } => self.open_producer(producer),
+            Command::DiskLow { node } => self.totals.disk_low = node,
             Command::Produce { producer, sequence, confirmed, parts } => {
                 return self.produce(producer, sequence, confirmed, parts);
             }
@@ -158,6 +163,11 @@ impl Machine {
 
     pub fn is_founded(&self) -> bool {
         self.totals.founded
+    }
+
+    /// The node whose disk keeps publishes out, if any.
+    pub fn disk_low(&self) -> Option<&str> {
+        self.totals.disk_low.as_deref()
     }
 
     /// The bytes of all the messages that the store must keep.

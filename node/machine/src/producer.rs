@@ -17,16 +17,17 @@ pub(crate) struct Producer {
 }
 
 impl Machine {
-    pub(crate) fn open_producer(&mut self) -> u64 {
+    pub(crate) fn open_producer(&mut self, id: u64) {
+        if self.producers.get(&id).is_some() {
+            return;
+        }
         if self.producers.len() == limits::PRODUCERS {
             self.forget_idlest_producer();
         }
-        self.totals.last_producer += 1;
-        let (id, now) = (self.totals.last_producer, self.now());
+        let now = self.now();
         self.producers.insert(id, Producer { sequence: 0, used: now, replies: VecDeque::new() });
         self.index.idle_producers.insert((now, id));
         self.schedule_producers();
-        id
     }
 
     pub(crate) fn produce(&mut self, id: u64, sequence: u64, confirmed: u64, parts: Vec<Part>) -> Answer {
@@ -59,7 +60,7 @@ impl Machine {
         self.set_timer(Timer::Producers, self.producers_due());
     }
 
-    fn forget_idlest_producer(&mut self) {
+    pub(crate) fn forget_idlest_producer(&mut self) {
         if let Some((_, id)) = self.index.idle_producers.pop_first() {
             self.producers.remove(&id);
         }

@@ -13,13 +13,26 @@ type Promised<'a> = BTreeMap<&'a str, (u64, u64)>;
 impl Machine {
     /// Publishes as many of a part's first messages as every queue it goes to has room for.
     pub(crate) fn publish(&mut self, mut part: Part) -> PartReply {
-        let (accepted, refusal) = match self.check_part(&part, &Promised::new()) {
+        let (accepted, refusal) = match self
+            .check_capacity()
+            .map_err(|refusal| (0, refusal))
+            .and_then(|()| self.check_part(&part, &Promised::new()))
+        {
             Ok(()) => (part.chunk.len(), None),
             Err((fitting, refusal)) => (fitting, Some(refusal)),
         };
         part.chunk.truncate(accepted);
         let placements = if accepted == 0 { Vec::new() } else { self.place(part) };
         PartReply { accepted: accepted as u32, placements, refusal }
+    }
+
+    /// Whether the cluster takes new messages. Follow-ups are exempt, since a full cluster must still drain.
+    pub(crate) fn check_capacity(&self) -> Result<(), Refusal> {
+        match &self.totals.disk_low {
+            Some(node) => Err(Refusal::DiskLow(node.clone())),
+            None if self.records() >= limits::RECORDS => Err(Refusal::OutOfRecords),
+            None => Ok(()),
+        }
     }
 
     /// Publishes all of the parts, or none.
@@ -49,12 +62,12 @@ impl Machine {
 
     /// On a refusal, also says how many of the first messages do fit.
     fn check_part(&self, part: &Part, promised: &Promised) -> Result<(), (usize, Refusal)> {
-        if self.records() >= limits::RECORDS {
-            return Err((0, Refusal::OutOfRecords));
-        }
         match &part.destination {
             Destination::Topic(topic) if self.topics.get(topic).is_none() => {
                 return Err((0, Refusal::NoSubscriber(topic.clone())));
+            }
+            Destination::Topic(topic) if part.chunk.bytes() * self.topics[topic].len() > limits::FAN_OUT_BYTES => {
+                return Err((0, Refusal::TooLargeForTopic(topic.clone())));
             }
             Destination::Topic(_) => {}
             Destination::Queue(queue) => self.check_queue_room([queue.as_str()]).map_err(|refusal| (0, refusal))?,

@@ -173,7 +173,12 @@ impl Machine {
             let paced = queue.settings.rate.is_some() && queue.ready() > 0 && queue.pace.next() > self.now();
             // Old dedup ids only take up room, so they go in batches.
             let dedup = self.oldest_dedup_id(id).map(|at| at + queue.settings.dedup_window + Duration::from_secs(1));
-            let times = [self.first_due(id, queue), self.first_expiry(id), dedup, paced.then(|| queue.pace.next())];
+            let times = [
+                self.delayed(id).next().map(|(due, _)| due),
+                self.first_expiry(id),
+                dedup,
+                paced.then(|| queue.pace.next()),
+            ];
             times.into_iter().flatten().min()
         });
         self.set_timer(Timer::Queue(id), due.map(|due| due.max(self.now())));

@@ -43,6 +43,10 @@ pub enum Refusal {
     ProducerForgotten,
     #[error("the request id is older than any remembered, so its outcome is unknown; check the caller's clock")]
     RequestForgotten,
+    #[error("the publish is too large for topic {0}: its copies in all the queues may total 256 MiB")]
+    TooLargeForTopic(String),
+    #[error("node {0} is down to its disk reserve, so publishes are refused; drain or purge a queue, or free space")]
+    DiskLow(String),
 }
 
 impl Refusal {

@@ -7,9 +7,13 @@ use latchq_limits as limits;
 
 use crate::{Action, Answer, Machine, Refusal, Reply, RequestId};
 
+/// A publish's id only has to outlast its node's own retries, and its answer may be large.
+const PUBLISH_RETRIES: std::time::Duration = std::time::Duration::from_secs(30);
+
 impl Machine {
     pub(crate) fn request(&mut self, id: RequestId, action: Action) -> Answer {
-        let ledger = usize::from(matches!(action, Action::Publish(_)));
+        let is_publish = matches!(action, Action::Publish(_));
+        let ledger = usize::from(is_publish);
         if let Some(answer) = self.requests[ledger].get(&id) {
             return answer.clone();
         }
@@ -17,19 +21,26 @@ impl Machine {
             return Err(Refusal::RequestForgotten);
         }
         let answer = self.act(action);
-        let requests = &mut self.requests[ledger];
-        requests.insert(id, answer.clone());
-        if requests.len() > limits::REQUEST_IDS {
-            let (oldest, _) = requests.ceiling(RequestId::default()).expect("it is full");
-            requests.remove(&oldest);
-            self.totals.forgotten_requests[ledger] = oldest;
+        self.requests[ledger].insert(id, answer.clone());
+        let now = RequestId { made: self.now(), nonce: 0 };
+        // Two for each new one, so that the old go in the end.
+        for _ in 0..2 {
+            let requests = &mut self.requests[ledger];
+            let Some((oldest, _)) = requests.ceiling(RequestId::default()) else { break };
+            if requests.len() > limits::REQUEST_IDS || (is_publish && oldest.made + PUBLISH_RETRIES < now.made) {
+                requests.remove(&oldest);
+                // Never past the present, or a caller whose clock is ahead could lock out all the others.
+                self.totals.forgotten_requests[ledger] = oldest.min(now);
+            }
         }
         answer
     }
 
     fn act(&mut self, action: Action) -> Answer {
         match action {
-            Action::Publish(part) => self.publish_all(vec![part]).map(Reply::Published),
+            Action::Publish(part) => {
+                self.check_capacity().and_then(|()| self.publish_all(vec![part])).map(Reply::Published)
+            }
             Action::Pause(pause) => self.change_latches(|machine| machine.pause(pause)),
             Action::Resume { targets, holds, by } => {
                 self.change_latches(|machine| machine.resume(&targets, &holds, &by))

@@ -15,7 +15,7 @@ use crate::{Chunk, Machine, QueueId, Time};
 const SEGMENT_BYTES: usize = 1024 * 1024;
 const SEGMENT_AGE: Duration = Duration::from_secs(1);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Segment {
     count: u16,
     live: u16,

@@ -8,17 +8,30 @@ use latchq_limits as limits;
 
 use crate::backlog::Span;
 use crate::grant::Delivery;
+use crate::loss::LossId;
 use crate::worker::SubscriptionId;
 use crate::*;
 
 /// The first loss makes a message a suspect. Three more make it a dead letter.
 const FATAL_LOSSES: u8 = 4;
+/// Follow-ups may go this far past the record budget, so that a full pipeline drains.
+const FOLLOW_UP_RECORDS: usize = limits::RECORDS / 4 * 5;
 const DEFAULT_SNOOZE: Duration = Duration::from_secs(1);
 
 impl Machine {
     /// Tokens that are not live in this worker's hands change nothing.
     pub(crate) fn settle_all(&mut self, worker: WorkerId, settlements: Vec<Settlement>) {
-        for Settlement { first_token, count, mut outcome } in settlements {
+        for Settlement { first_token, count, mut outcome, abandoned } in settlements {
+            if abandoned
+                && self.is_live(worker, first_token)
+                && let Some((_, delivery)) = self.deliveries.ceiling((worker, first_token))
+            {
+                self.record_loss(
+                    LossId::Abandoned(worker),
+                    SubscriptionId { worker, index: delivery.subscription },
+                    count,
+                );
+            }
             let tokens = first_token..first_token.saturating_add(count.into());
             for (queue, span) in self.end_deliveries(worker, tokens, None) {
                 self.settle(queue, span, &mut outcome);
@@ -34,7 +47,10 @@ impl Machine {
                 self.queues[&queue].done += span.count();
             }
             Outcome::DoneThen(parts) => {
-                let mut outcome = match self.publish_all(std::mem::take(parts)) {
+                let has_room = self.records() < FOLLOW_UP_RECORDS;
+                let published =
+                    if has_room { self.publish_all(std::mem::take(parts)) } else { Err(Refusal::OutOfRecords) };
+                let mut outcome = match published {
                     Ok(_) => Outcome::Done,
                     // The next stage is behind, which is no fault of this message.
                     Err(Refusal::QueueFull { .. } | Refusal::OutOfRecords) => Outcome::Snooze { after: None },

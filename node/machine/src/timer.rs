@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Machine, QueueId, Target, Time, WorkerId};
+use crate::loss::LossId;
+use crate::{JobId, Machine, QueueId, Target, Time};
 
 /// How many records one timer handles in one entry. Then it goes behind the others that are due.
 pub(crate) const STEP_RECORDS: usize = 1024;
@@ -12,7 +13,7 @@ const ENTRY_RECORDS: usize = 2 * STEP_RECORDS;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Timer {
     Latch(Target),
-    Loss(WorkerId),
+    Loss(LossId),
     Queue(QueueId),
     Job(JobId),
     Producers,
@@ -50,7 +51,7 @@ impl Machine {
             self.set_timer(timer.clone(), None);
             handled += match timer {
                 Timer::Latch(target) => self.expire_holds(&target),
-                Timer::Loss(worker) => usize::from(self.losses.remove(&worker).is_some()),
+                Timer::Loss(loss) => self.clear_loss(loss),
                 Timer::Queue(queue) => self.step_queue(queue),
                 Timer::Job(job) => self.step_job(job),
                 Timer::Producers => self.forget_idle_producers(),

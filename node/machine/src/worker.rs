@@ -6,7 +6,7 @@ use std::time::Duration;
 use latchq_limits as limits;
 use serde::{Deserialize, Serialize};
 
-use crate::timer::Timer;
+use crate::loss::LossId;
 use crate::*;
 
 /// Chosen at random by the worker, for one lease.
@@ -62,15 +62,6 @@ pub(crate) struct Subscription {
     pub epoch: u64,
     pub live: u32,
     pub live_bytes: u64,
-}
-
-/// A worker whose lease ran out with deliveries in its hands. Its handlers may still be running.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Loss {
-    pub worker: String,
-    pub at: Time,
-    /// Each subscription that had deliveries, and how many.
-    pub deliveries: Vec<(Subscribe, u32)>,
 }
 
 impl Machine {
@@ -184,26 +175,24 @@ impl Machine {
     }
 
     pub(crate) fn leave(&mut self, id: WorkerId, settlements: Vec<Settlement>) -> Reply {
-        if self.workers.get(&id).is_some() {
-            self.settle_all(id, settlements);
-            for (queue, span) in self.remove_worker(id) {
-                self.requeue(queue, span);
-            }
-        } else if self.losses.remove(&id).is_some() {
-            self.set_timer(Timer::Loss(id), None);
-            return Reply::AlreadyLost;
+        if self.workers.get(&id).is_none() {
+            self.clear_loss(LossId::Worker(id));
+            return Reply::AlreadyGone;
+        }
+        self.settle_all(id, settlements);
+        for (queue, span) in self.remove_worker(id) {
+            self.requeue(queue, span);
         }
         Reply::Done
     }
 
     /// A later renewal voids the expiry.
     pub(crate) fn expire(&mut self, id: WorkerId, renewal: u64) {
-        let Some(worker) = self.workers.get(&id).filter(|worker| worker.renewal == renewal) else { return };
-        let busy = worker.subscriptions.iter().filter(|subscription| subscription.live > 0);
-        let deliveries: Vec<_> = busy.map(|subscription| (subscription.declared.clone(), subscription.live)).collect();
-        if !deliveries.is_empty() {
-            self.losses.insert(id, Loss { worker: worker.name.clone(), at: self.now(), deliveries });
-            self.set_timer(Timer::Loss(id), Some(self.now() + limits::LOSS_REPORTED_FOR));
+        if self.workers.get(&id).is_none_or(|worker| worker.renewal != renewal) {
+            return;
+        }
+        for subscription in self.subscription_ids(id) {
+            self.record_loss(LossId::Worker(id), subscription, self.subscription(subscription).live);
         }
         for (queue, span) in self.remove_worker(id) {
             self.lose(queue, span);

@@ -26,7 +26,10 @@ async fn main() -> anyhow::Result<()> {
     anyhow::ensure!(invoice == format!("invoice for order {}", order.id));
     println!("{}", String::from_utf8_lossy(&invoice));
 
-    let migrate = async { anyhow::Ok(println!("no order is being billed, anywhere")) };
+    let migrate = async {
+        println!("no order is being billed, anywhere");
+        anyhow::Ok(())
+    };
     client.pause([Target::queue("orders")]).reason("schema change").run(migrate).await?;
     Ok(node.stop().await?)
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use latchq_machine::Time;
-use openraft::async_runtime::WatchReceiver;
+
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
@@ -43,9 +43,9 @@ pub(crate) fn wall_time() -> Time {
 
 /// Reads the voters' wall clocks, and returns whether a majority answered. With `thorough` it waits for the rest too.
 pub(crate) async fn agree(cluster: &Cluster, thorough: bool) -> bool {
-    let membership = cluster.raft.metrics().borrow_watched().membership_config.clone();
+    let membership = cluster.metrics().membership_config;
     let majority = membership.voter_ids().count() / 2 + 1;
-    let voters = membership.voter_ids().filter_map(|id| membership.get_node(&id));
+    let voters = membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?)));
     let mut readings: FuturesUnordered<_> = voters.map(|voter| peer::probe(cluster, voter)).collect();
     let mut times = Vec::new();
     while (thorough || times.len() < majority)

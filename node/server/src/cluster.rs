@@ -1,12 +1,13 @@
 //! The cluster as this node's services use it: commit a command, or read a current state.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use latchq_machine::{Action, Command, Machine, Refusal, Reply, RequestId, Time};
-use latchq_store::{Directory, NodeId, State};
-use openraft::ReadPolicy;
+use latchq_store::{Directory, Member, NodeId, State, Types};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{RaftMetrics, ReadPolicy};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,7 @@ use tonic::Status;
 
 use crate::api::status;
 use crate::clock::Clock;
+use crate::credentials::loaded::Credentials;
 use crate::leadership::Leader;
 use crate::peer::{Committed, Links};
 use crate::proposer::Proposer;
@@ -26,35 +28,49 @@ const FAILOVER_TIMEOUTS: u32 = 5;
 const SLOW_LEADER: Duration = Duration::from_secs(8);
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
-pub(crate) struct Cluster {
-    pub id: NodeId,
+/// What a node is put together from.
+pub(crate) struct Parts {
     pub config: Config,
+    /// This node, as others should reach it.
+    pub own: Member,
     pub directory: Arc<Directory>,
+    pub credentials: Option<Arc<Credentials>>,
     pub raft: Raft,
     pub state: State,
     pub links: Links,
     pub proposer: Proposer,
+}
+
+pub(crate) struct Cluster {
+    parts: Parts,
+    pub id: NodeId,
     pub clock: Clock,
     /// `None` while this node knows of no leader with a quorum.
     pub leader: watch::Sender<Option<Leader>>,
+    /// Held by the leader while it changes the membership. It guards when the leader took office.
+    pub office: tokio::sync::Mutex<Option<Instant>>,
     pub stopping: CancellationToken,
     relays: [Relay; 2],
     fault: watch::Sender<Option<Error>>,
 }
 
+impl std::ops::Deref for Cluster {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.parts
+    }
+}
+
 impl Cluster {
-    pub fn new(
-        config: Config,
-        directory: Arc<Directory>,
-        raft: Raft,
-        state: State,
-        links: Links,
-        proposer: Proposer,
-        relays: [Relay; 2],
-    ) -> Cluster {
-        let (id, clock) = (directory.identity().id, Clock::starting_at(state.lock().machine().now()));
-        let (leader, stopping, fault) = Default::default();
-        Cluster { id, config, directory, raft, state, links, proposer, clock, leader, stopping, relays, fault }
+    pub fn new(parts: Parts, relays: [Relay; 2]) -> Cluster {
+        let (id, clock) = (parts.directory.identity().id, Clock::starting_at(parts.state.lock().machine().now()));
+        let (leader, office, stopping, fault) = Default::default();
+        Cluster { parts, id, clock, leader, office, stopping, relays, fault }
+    }
+
+    pub fn metrics(&self) -> RaftMetrics<Types> {
+        self.raft.metrics().borrow_watched().clone()
     }
 
     /// The leader's term, if this node is the leader.
@@ -140,37 +156,40 @@ impl Cluster {
 
     pub async fn applied(&self, index: u64) -> Result<(), Status> {
         let mut applied = self.state.watch_applied();
-        self.bounded(async { Ok(drop(applied.wait_for(|applied| *applied >= index).await)) }).await
+        self.bounded(async {
+            applied
+                .wait_for(|applied| *applied >= index)
+                .await
+                .map(drop)
+                .map_err(|_| status::unavailable("this node is stopping"))
+        })
+        .await
     }
 
     /// Waits until the local replica holds everything that was committed before the call.
     pub async fn catch_up(&self) -> Result<(), Status> {
+        let ask = |leader: Leader| async move {
+            if leader.id == self.id {
+                self.read_index().await
+            } else {
+                self.links.to(leader.id, &leader.member).read_index().await
+            }
+        };
         let mut leader = self.leader.subscribe();
         let asking = async {
             loop {
                 let current = leader.borrow_and_update().clone();
+                let asked = async { ask(current?).await.ok() };
                 tokio::select! {
-                    Some(index) = self.ask_read_index(current) => return Ok(index),
+                    index = asked => match index {
+                        Some(index) => return Ok(index),
+                        None => sleep(RETRY_PAUSE).await,
+                    },
                     _ = leader.changed() => {}
                 }
             }
         };
         self.applied(self.bounded(asking).await?).await
-    }
-
-    async fn ask_read_index(&self, leader: Option<Leader>) -> Option<u64> {
-        let leader = leader?;
-        loop {
-            let index = if leader.id == self.id {
-                self.read_index().await
-            } else {
-                self.links.to(leader.id, &leader.member).read_index().await
-            };
-            match index {
-                Ok(index) => return Some(index),
-                Err(_) => sleep(RETRY_PAUSE).await,
-            }
-        }
     }
 
     /// On the leader: confirms with a majority that it still leads, and returns the index that a read must wait for.

@@ -20,6 +20,16 @@ pub struct Config {
     pub peer_listen: SocketAddr,
     /// Every node of the cluster, this one included. With none, it is a cluster of one.
     pub peers: Peers,
+    /// The peer address of any node of a running cluster to join, in place of `peers`.
+    pub join: Option<String>,
+    /// The peer address that other nodes should use, if it is neither this node's entry in `peers` nor `peer_listen`.
+    pub advertise: Option<String>,
+    /// A directory from `latchq credentials`. Any address but loopback needs one.
+    pub credentials: Option<PathBuf>,
+    /// Serves the client port without TLS, for a proxy or a private network. Tokens are still required.
+    pub plaintext_clients: bool,
+    /// Publishes stop while a voter has less free space than this plus the size of its state. The default is 1 GiB.
+    pub disk_reserve: u64,
     /// Gives a new cluster's own latch a `start` hold. It does nothing to a cluster that exists.
     pub start_paused: bool,
     /// How long a silent leader keeps its followers. A failover takes up to twice this. The default is 300 ms.
@@ -37,6 +47,11 @@ impl Config {
             listen: (Ipv4Addr::LOCALHOST, 7400).into(),
             peer_listen: (Ipv4Addr::LOCALHOST, 7500).into(),
             peers: Peers::default(),
+            join: None,
+            advertise: None,
+            credentials: None,
+            plaintext_clients: false,
+            disk_reserve: 1 << 30,
             start_paused: false,
             election_timeout: Duration::from_millis(300),
             log_keep: 128 << 20,
@@ -48,10 +63,44 @@ impl Config {
         if !self.peers.0.is_empty() && !self.peers.0.iter().any(|peer| peer.name == self.name) {
             return Err(format!("--peers does not list this node, {}; it must list every node", self.name));
         }
+        if let Some(exposed) = [self.listen, self.peer_listen].iter().find(|address| !address.ip().is_loopback())
+            && self.credentials.is_none()
+        {
+            return Err(format!(
+                "{exposed} is not a loopback address, so it needs --credentials DIR; make them with `latchq credentials init DIR`"
+            ));
+        }
+        if let Some(address) =
+            self.join.iter().chain(&self.advertise).find(|address| crate::peer::endpoint(address, false).is_none())
+        {
+            return Err(format!("{address:?} is not a peer address; write HOST:PORT"));
+        }
+        if self.join.is_some() && !self.peers.0.is_empty() {
+            return Err("give --peers or --join, not both".to_owned());
+        }
+        if self.join.is_some() && self.advertise.is_none() && self.peer_listen.ip().is_unspecified() {
+            return Err(format!(
+                "other nodes cannot reach this one at {}; add --advertise HOST:PORT",
+                self.peer_listen
+            ));
+        }
         if !(Duration::from_millis(60)..=Duration::from_secs(60)).contains(&self.election_timeout) {
             return Err("the election timeout must be from 60ms to 60s".to_owned());
         }
         Ok(())
+    }
+
+    /// Where other nodes reach this one, given the address that it has bound.
+    pub(crate) fn own_member(&self, bound: SocketAddr) -> Member {
+        let listed = self.peers.0.iter().find(|peer| peer.name == self.name).map(|peer| peer.address.clone());
+        Member {
+            name: self.name.clone(),
+            address: self.advertise.clone().or(listed).unwrap_or_else(|| bound.to_string()),
+        }
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.peers.0.is_empty() && self.join.is_none()
     }
 
     pub(crate) fn raft(&self) -> Result<openraft::Config, openraft::ConfigError> {
@@ -85,7 +134,7 @@ impl FromStr for Peers {
     fn from_str(list: &str) -> Result<Peers, String> {
         let mut peers: Vec<Member> = Vec::new();
         for peer in list.split(',').map(str::trim).filter(|peer| !peer.is_empty()) {
-            let parts = peer.split_once('=').filter(|(_, address)| crate::peer::endpoint(address).is_some());
+            let parts = peer.split_once('=').filter(|(_, address)| crate::peer::endpoint(address, false).is_some());
             let (name, address) = parts.ok_or_else(|| format!("{peer:?} is not a peer; write NAME=HOST:PORT"))?;
             limits::check_name("node", name)?;
             if peers.iter().any(|other| other.name == name || other.address == address) {
@@ -94,5 +143,27 @@ impl FromStr for Peers {
             peers.push(Member { name: name.to_owned(), address: address.to_owned() });
         }
         Ok(Peers(peers))
+    }
+}
+
+/// How logs are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LogFormat {
+    /// A line for people.
+    #[default]
+    Text,
+    /// An object on each line.
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<LogFormat, Self::Err> {
+        match word {
+            "text" => Ok(LogFormat::Text),
+            "json" => Ok(LogFormat::Json),
+            _ => Err("the formats are text and json"),
+        }
     }
 }

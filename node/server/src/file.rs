@@ -1,7 +1,7 @@
 //! The config file: a node's settings, its pool and its handlers. What a node runs comes only from here.
 
 use std::fmt::Display;
-use std::io::Read;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -14,7 +14,7 @@ use latchq_limits as limits;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{Config, Error, Peers};
+use crate::{Config, Error, LogFormat, Peers};
 
 /// A config file that has been read and checked.
 #[derive(Debug, Default)]
@@ -32,6 +32,12 @@ struct Keys {
     listen: Option<Text<SocketAddr>>,
     peer_listen: Option<Text<SocketAddr>>,
     peers: Option<Text<Peers>>,
+    join: Option<Text<String>>,
+    advertise: Option<Text<String>>,
+    credentials: Option<Text<PathBuf>>,
+    plaintext_clients: Option<bool>,
+    disk_reserve: Option<Text<ByteSize>>,
+    log_format: Option<Text<LogFormat>>,
     start_paused: Option<bool>,
     election_timeout: Option<Text<Duration>>,
     log_keep: Option<Text<ByteSize>>,
@@ -96,19 +102,17 @@ fn expand(text: &str) -> Result<String, String> {
     Ok(expanded + rest)
 }
 
+/// Reads a text file as an editor may have saved it, with or without a byte-order mark.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let decoded = std::fs::File::open(path)
+        .map(|raw| encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(raw));
+    decoded.and_then(std::io::read_to_string).map_err(|error| Error(format!("cannot read {}: {error}", path.display())))
+}
+
 impl ConfigFile {
     /// Reads a file. An error names its line.
     pub fn read(path: &Path) -> Result<ConfigFile, Error> {
-        let mut file = ConfigFile { path: path.to_owned(), ..ConfigFile::default() };
-        std::fs::File::open(path)
-            .and_then(|raw| {
-                encoding_rs_io::DecodeReaderBytesBuilder::new()
-                    .utf8_passthru(true)
-                    .strip_bom(true)
-                    .build(raw)
-                    .read_to_string(&mut file.text)
-            })
-            .map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
+        let mut file = ConfigFile { path: path.to_owned(), text: read_text(path)?, keys: Keys::default() };
         file.keys = toml::from_str(&file.text)
             .map_err(|error| file.error_at(error.span().unwrap_or_default(), with_nearest_key(error.message())))?;
 
@@ -164,11 +168,21 @@ impl ConfigFile {
             listen: given(&keys.listen).unwrap_or(defaults.listen),
             peer_listen: given(&keys.peer_listen).unwrap_or(defaults.peer_listen),
             peers: given(&keys.peers).unwrap_or_default(),
+            join: given(&keys.join),
+            advertise: given(&keys.advertise),
+            credentials: given(&keys.credentials),
+            plaintext_clients: keys.plaintext_clients.unwrap_or(defaults.plaintext_clients),
+            disk_reserve: given(&keys.disk_reserve).map_or(defaults.disk_reserve, |size| size.0),
             start_paused: keys.start_paused.unwrap_or(defaults.start_paused),
             election_timeout: given(&keys.election_timeout).map_or(defaults.election_timeout, Into::into),
             log_keep: given(&keys.log_keep).map_or(defaults.log_keep, |size| size.0),
             ..defaults
         })
+    }
+
+    /// The file's `log_format`, for the program that sets up the logs.
+    pub fn log_format(&self) -> Option<LogFormat> {
+        self.keys.log_format.as_ref().map(|format| format.0)
     }
 
     /// Gives a worker the file's pool settings and handlers. `None` if the file has no handler.

@@ -1,102 +1,236 @@
-//! Founding a cluster, and refusing to run in the wrong one.
+//! A node's own side of membership: founding a cluster, joining one, and refusing to run in the wrong one.
 //!
 //! Only the first name in `--peers` founds, and only once every listed peer is empty and has durably accepted the
-//! cluster's id and its members' ids. So two clusters cannot form from one list, and a node that lost its disk is
-//! never taken for the one that voted before.
+//! cluster's id. An empty node that finds a formed cluster joins it under a new id. So two clusters cannot form from
+//! one list, and a node that lost its disk never votes with amnesia.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
-use latchq_store::{Cluster as Founding, Directory, Member};
+use latchq_store::{Cluster as Entered, Directory, Member, NodeId};
+use tokio::time::sleep;
 
 use crate::cluster::Cluster;
-use crate::peer::{self, Probed};
-use crate::{Config, Error};
+use crate::membership::{Petition, Ruling};
+use crate::peer::{self, Founding, Links, Probed};
+use crate::{Config, Error, clock};
 
 const RETRY: Duration = Duration::from_millis(50);
+const SETTLED: Duration = Duration::from_millis(500);
 const REMINDER: Duration = Duration::from_secs(5);
 
-fn names<'a>(members: impl IntoIterator<Item = &'a Member>) -> String {
-    Vec::from_iter(members.into_iter().map(|member| member.name.as_str()).collect::<BTreeSet<_>>()).join(", ")
+/// A node that answered, and where it was looked for.
+type Found = (Member, Probed);
+
+fn names<'a>(found: impl IntoIterator<Item = &'a Found>) -> String {
+    found.into_iter().map(|(_, probed)| probed.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-/// Refuses a directory whose cluster has other members than `--peers` lists.
 pub(crate) fn check_directory(config: &Config, directory: &Directory) -> Result<(), Error> {
-    let Some(founding) = directory.identity().cluster.filter(|_| !config.peers.0.is_empty()) else { return Ok(()) };
-    let (stored, listed) = (names(founding.founders.values()), names(&config.peers.0));
-    if stored == listed {
-        return Ok(());
-    }
-    let dir = directory.path().display();
-    Err(Error(format!(
-        "{dir} belongs to another cluster, of {stored}, and --peers lists {listed}; use an empty --dir, or that cluster's --peers"
-    )))
-}
-
-pub(crate) async fn run(cluster: Arc<Cluster>, peer_address: SocketAddr) -> Result<(), Error> {
-    let alone = [Member { name: cluster.config.name.clone(), address: peer_address.to_string() }];
-    let stored: Vec<_> =
-        cluster.directory.identity().cluster.into_iter().flat_map(|founding| founding.founders.into_values()).collect();
-    let listed =
-        [&cluster.config.peers.0[..], &stored, &alone].into_iter().find(|listed| !listed.is_empty()).unwrap_or(&alone);
-    let may_found = listed[0].name == cluster.config.name && (listed.len() == 1 || !cluster.config.peers.0.is_empty());
-
-    let mut reminded = Instant::now();
-    while cluster.leader.borrow().is_none() {
-        let probes = join_all(listed.iter().map(|member| peer::probe(&cluster, member))).await;
-        let found: Vec<_> = listed.iter().zip(probes).filter_map(|(member, probed)| Some((member, probed?))).collect();
-        check_peers(&cluster, listed, &found)?;
-        if may_found && found.len() == listed.len() && !found.iter().any(|(_, probed)| probed.formed) {
-            found_cluster(&cluster, &found).await?;
-        }
-        if reminded.elapsed() >= REMINDER && found.len() < listed.len() {
-            let missing = listed.iter().filter(|member| !found.iter().any(|(found, _)| found == member));
-            tracing::warn!("waiting for {}", names(missing));
-            reminded = Instant::now();
-        }
-        tokio::time::sleep(RETRY).await;
-    }
-    std::future::pending().await
-}
-
-fn check_peers(cluster: &Cluster, listed: &[Member], found: &[(&Member, Probed)]) -> Result<(), Error> {
-    if let Some((member, probed)) = found.iter().find(|(member, probed)| member.name != probed.name) {
+    if directory.identity().cluster.is_some_and(|cluster| cluster.alone)
+        && (config.join.is_some() || config.peers.0.len() > 1)
+    {
+        let dir = directory.path().display();
         return Err(Error(format!(
-            "--peers says that {} is at {}, but the node there is {}",
-            member.name, member.address, probed.name
+            "{dir} belongs to another cluster, of this node alone; use an empty --dir, or move its data with `latchq restore {dir} --dir NEW`"
         )));
     }
+    Ok(())
+}
+
+/// Says why the node is waiting, now and then.
+struct Reminder(Instant);
+
+impl Reminder {
+    fn waiting(&mut self, why: impl std::fmt::Display) {
+        if self.0.elapsed() >= REMINDER {
+            tracing::warn!("waiting: {why}");
+            self.0 = Instant::now();
+        }
+    }
+}
+
+/// Starts a new cluster on a restored state. Like a founder, it first sees that every listed peer is empty.
+pub(crate) async fn adopt_restored(
+    config: &Config,
+    directory: &Directory,
+    links: &Links,
+    own: &Member,
+) -> Result<(), Error> {
+    let (dir, mut reminder) = (directory.path().display(), Reminder(Instant::now()));
+    if config.join.is_some() {
+        return Err(Error(format!(
+            "{dir} is restored, so it starts a new cluster; give it --peers in place of --join"
+        )));
+    }
+    for peer in config.peers.0.iter().filter(|peer| peer.name != config.name) {
+        loop {
+            match links.probe(None, peer).await {
+                Ok(probed) if probed.formed => {
+                    return Err(Error(format!(
+                        "{dir} is restored, and {} belongs to a cluster; the other nodes need an empty --dir",
+                        peer.name
+                    )));
+                }
+                Ok(_) => break,
+                Err(_) => reminder.waiting(format_args!(
+                    "{} must be started, with an empty --dir; restore on one node only",
+                    peer.name
+                )),
+            }
+            sleep(RETRY).await;
+        }
+    }
+    let entered = Entered {
+        id: rand::random(),
+        start_paused: false,
+        alone: config.is_alone(),
+        founded_at: Some(own.address.clone()),
+    };
+    directory
+        .accept(entered)
+        .and_then(|()| directory.adopt_restored(own.clone(), clock::wall_time()))
+        .map_err(Error::new)?;
+    tracing::info!(
+        "started a new cluster from the restored state; `latchq resume --cluster --hold restored` lets it run"
+    );
+    Ok(())
+}
+
+/// Keeps this node a voter, at its own address, or ends with the reason why it cannot be one.
+pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<(), Error> {
+    let mut reminder = Reminder(Instant::now());
+    loop {
+        let membership = cluster.metrics().membership_config;
+        let is_in_place = cluster.links.moved_to().is_none() || membership.get_node(&cluster.id) == Some(&cluster.own);
+        if cluster.leader.borrow().is_some() && membership.voter_ids().any(|id| id == cluster.id) && is_in_place {
+            reminder = Reminder(Instant::now());
+            sleep(SETTLED).await;
+            continue;
+        }
+        if let Some(why) = seek_place(&cluster).await? {
+            reminder.waiting(why);
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// Takes one step toward being a voter, and says what it is waiting for.
+async fn seek_place(cluster: &Cluster) -> Result<Option<String>, Error> {
+    let (config, membership) = (&cluster.config, cluster.metrics().membership_config);
+    let mut wanted: BTreeMap<String, (Option<NodeId>, Member)> = BTreeMap::new();
+    let joined = config.join.iter().map(|address| Member { name: String::new(), address: address.clone() });
+    let listed = config.peers.0.iter().cloned().chain(joined).chain([cluster.own.clone()]).map(|member| (None, member));
+    wanted.extend(
+        listed
+            .chain(membership.nodes().map(|(id, member)| (Some(*id), member.clone())))
+            .map(|entry| (entry.1.name.clone(), entry)),
+    );
+    let probes: Vec<_> = wanted.values().map(|(id, member)| peer::try_probe(cluster, *id, member)).collect();
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for ((id, member), probed) in wanted.values().zip(join_all(probes).await) {
+        match probed {
+            Ok(probed) if member.name.is_empty() || probed.name == member.name => found.push((member.clone(), probed)),
+            Ok(probed) if cluster.directory.cluster_id().is_none() => {
+                return Err(Error(format!(
+                    "--peers says that {} is at {}, but the node there is {}",
+                    member.name, member.address, probed.name
+                )));
+            }
+            Ok(probed) => missing.push(format!("{} is not at its address, where {} is", member.name, probed.name)),
+            Err(status) => missing.push(format!(
+                "cannot reach {} at {}: {}",
+                member.name,
+                cluster.links.address(*id, member),
+                latchq_proto::root_cause(&status)
+            )),
+        }
+    }
+
     // Read after the probes: a founder has this node's acceptance before any peer is formed.
     let (own, dir) = (cluster.directory.cluster_id(), cluster.directory.path().display());
-    let foreign: Vec<_> =
-        found.iter().filter(|(_, probed)| probed.formed && probed.cluster != own).map(|(member, _)| *member).collect();
-    match own {
-        None if !foreign.is_empty() => Err(Error(format!(
-            "{dir} is empty, but {} already belong to a cluster, which this node cannot join; start it with the --dir that it had",
-            names(foreign)
-        ))),
-        Some(_) if foreign.len() > listed.len() / 2 => {
+    let (ours, foreign): (Vec<_>, Vec<_>) =
+        found.iter().filter(|(_, probed)| probed.formed).partition(|(_, probed)| probed.cluster == own);
+    match (own, foreign.first()) {
+        (None, Some((_, probed))) if probed.alone => {
+            Err(Error(format!("{} was started with no --peers, so it accepts no other node", probed.name)))
+        }
+        (None, Some((_, Probed { cluster: Some(id), .. }))) => {
+            cluster
+                .directory
+                .accept(Entered { id: *id, start_paused: false, alone: false, founded_at: None })
+                .map_err(Error::new)?;
+            tracing::info!("joining the cluster of {}", names(foreign));
+            Ok(None)
+        }
+        (Some(_), _) if foreign.len() > config.peers.0.len().max(membership.nodes().count()) / 2 => {
             Err(Error(format!("{dir} belongs to another cluster than {} do; check --dir", names(foreign))))
         }
-        _ => Ok(()),
+        _ if ours.is_empty() && foreign.is_empty() && missing.is_empty() && may_found(cluster) => {
+            found_cluster(cluster, &found).await
+        }
+        _ => match ours
+            .iter()
+            .filter_map(|(_, probed)| Some((probed.term, probed.leader.as_ref()?)))
+            .max_by_key(|(term, _)| *term)
+        {
+            Some((_, (id, leader))) => petition(cluster, *id, leader).await,
+            None => {
+                Ok(Some(if missing.is_empty() { "the cluster has no leader".to_owned() } else { missing.join("; ") }))
+            }
+        },
+    }
+}
+
+fn may_found(cluster: &Cluster) -> bool {
+    match cluster.config.peers.0.first() {
+        Some(first) => first.name == cluster.config.name,
+        None => cluster.config.is_alone() && cluster.directory.identity().cluster.is_none_or(|entered| entered.alone),
+    }
+}
+
+async fn petition(cluster: &Cluster, id: NodeId, leader: &Member) -> Result<Option<String>, Error> {
+    let fresh = !cluster.raft.is_initialized().await.map_err(Error::new)?;
+    match cluster
+        .links
+        .to(id, leader)
+        .petition(Petition::Join { id: cluster.id, member: cluster.own.clone(), fresh })
+        .await
+    {
+        Ok(Ruling::Granted(_)) => {
+            Ok(Some(format!("the leader, {}, must reach this node at {}", leader.name, cluster.own.address)))
+        }
+        Ok(Ruling::Refused(why) | Ruling::Unknown(why)) => Err(Error(why)),
+        Ok(Ruling::NotYet(why)) => Ok(Some(why)),
+        Err(status) => {
+            Ok(Some(format!("cannot reach the leader, {}: {}", leader.name, latchq_proto::root_cause(&status))))
+        }
     }
 }
 
 /// If a peer does not accept, the next round starts afresh.
-async fn found_cluster(cluster: &Cluster, found: &[(&Member, Probed)]) -> Result<(), Error> {
+async fn found_cluster(cluster: &Cluster, found: &[Found]) -> Result<Option<String>, Error> {
     let founding = Founding {
         id: rand::random(),
-        founders: found.iter().map(|(member, probed)| (probed.id, (*member).clone())).collect(),
+        members: found
+            .iter()
+            .map(|(member, probed)| (probed.id, Member { name: member.name.clone(), address: probed.address.clone() }))
+            .collect(),
         start_paused: found.iter().any(|(_, probed)| probed.start_paused),
     };
-    let others = founding.founders.iter().filter(|(id, _)| **id != cluster.id);
-    if try_join_all(others.map(|(_, member)| cluster.links.offer(member, founding.clone()))).await.is_ok() {
-        cluster.directory.accept(founding.clone()).map_err(Error::new)?;
-        cluster.raft.initialize(founding.founders).await.map_err(Error::new)?;
-        tracing::info!("founded a cluster of {}", names(found.iter().map(|(member, _)| *member)));
+    let others = found.iter().filter(|(_, probed)| probed.id != cluster.id);
+    if let Err(status) = try_join_all(others.map(|(member, _)| cluster.links.offer(member, founding.clone()))).await {
+        return Ok(Some(status.message().to_owned()));
     }
-    Ok(())
+    accept(cluster, &founding).map_err(Error::new)?;
+    cluster.raft.initialize(founding.members).await.map_err(Error::new)?;
+    tracing::info!("founded a cluster of {}", names(found));
+    Ok(None)
+}
+
+pub(crate) fn accept(cluster: &Cluster, founding: &Founding) -> std::io::Result<()> {
+    let (alone, founded_at) = (cluster.config.is_alone(), Some(cluster.own.address.clone()));
+    cluster.directory.accept(Entered { id: founding.id, start_paused: founding.start_paused, alone, founded_at })
 }

@@ -61,20 +61,41 @@ fn working_leader(metrics: &RaftMetrics<Types>, silence: Duration) -> Option<Lea
     works.then_some(Leader { id, term: metrics.current_term, member })
 }
 
-/// If this node leads, passes the leadership to the follower with the most log, so that nobody waits for an election.
-pub(crate) async fn hand_over(cluster: &Cluster) {
-    let successor = {
-        let metrics = cluster.raft.metrics().borrow_watched().clone();
-        let heard_from = |id: &NodeId| metrics.heartbeat.as_ref()?.get(id).copied().flatten();
-        let followers = metrics.membership_config.voter_ids().filter(|id| *id != cluster.id);
-        let alive =
-            followers.filter(|id| heard_from(id).is_some_and(|at| at.elapsed() < cluster.config.election_timeout));
-        alive.max_by_key(|id| metrics.replication.as_ref().and_then(|matched| *matched.get(id)?))
-    };
-    let Some(successor) = successor else { return };
-    if cluster.raft.trigger().transfer_leader(successor).await.is_ok() {
-        let mut leader = cluster.leader.subscribe();
-        let replaced = leader.wait_for(|leader| leader.as_ref().is_some_and(|leader| leader.id != cluster.id));
-        let _ = timeout(3 * cluster.config.election_timeout, replaced).await;
+/// Runs the leader's duties afresh each time that this node takes office, and drops them when it leaves.
+pub(crate) async fn while_leading<F: Future<Output = ()>>(
+    cluster: Arc<Cluster>,
+    duties: impl Fn(Arc<Cluster>) -> F,
+) -> Result<(), Error> {
+    let mut leader = cluster.leader.subscribe();
+    loop {
+        drop(leader.wait_for(|leader| cluster.own_term(leader).is_some()).await);
+        tokio::select! {
+            () = duties(cluster.clone()) => {}
+            _ = leader.changed() => {}
+        }
     }
+}
+
+/// On a leader, how long ago a follower last answered.
+pub(crate) fn silence_of(metrics: &RaftMetrics<Types>, id: NodeId) -> Option<Duration> {
+    Some(metrics.heartbeat.as_ref()?.get(&id).copied()??.elapsed())
+}
+
+/// On a leader, the last entry that a follower is known to have.
+pub(crate) fn matched_by(metrics: &RaftMetrics<Types>, id: NodeId) -> Option<u64> {
+    Some(metrics.replication.as_ref()?.get(&id).copied()??.index)
+}
+
+/// If this node leads, passes the leadership to a node, or to the follower with the most log, so that nobody waits for
+/// an election. Returns the new leader.
+pub(crate) async fn hand_over(cluster: &Cluster, to: Option<NodeId>) -> Option<Leader> {
+    let metrics = cluster.metrics();
+    let followers =
+        metrics.membership_config.voter_ids().filter(|id| *id != cluster.id && to.is_none_or(|to| to == *id));
+    let alive = followers
+        .filter(|id| silence_of(&metrics, *id).is_some_and(|silence| silence < cluster.config.election_timeout));
+    cluster.raft.trigger().transfer_leader(alive.max_by_key(|id| matched_by(&metrics, *id))?).await.ok()?;
+    let mut leader = cluster.leader.subscribe();
+    let replaced = leader.wait_for(|leader| leader.as_ref().is_some_and(|leader| leader.id != cluster.id));
+    timeout(3 * cluster.config.election_timeout, replaced).await.ok()?.ok()?.clone()
 }

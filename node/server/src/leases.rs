@@ -10,25 +10,13 @@ use std::time::{Duration, Instant};
 use latchq_machine::{Command, WorkerId};
 use tokio::time::sleep;
 
-use crate::Error;
 use crate::cluster::Cluster;
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(100);
 /// Time for a worker to end its handlers and say so. A tenth of the lease is added for clocks that differ in rate.
 const MARGIN: Duration = Duration::from_millis(500);
 
-pub(crate) async fn expire(cluster: Arc<Cluster>) -> Result<(), Error> {
-    let mut leader = cluster.leader.subscribe();
-    loop {
-        drop(leader.wait_for(|leader| cluster.own_term(leader).is_some()).await);
-        tokio::select! {
-            () = watch_leases(&cluster) => {}
-            _ = leader.changed() => {}
-        }
-    }
-}
-
-async fn watch_leases(cluster: &Arc<Cluster>) {
+pub(crate) async fn expire(cluster: &Arc<Cluster>) {
     let mut seen: HashMap<WorkerId, (u64, Instant)> = HashMap::new();
     loop {
         let leases: Vec<_> = cluster.state.lock().machine().leases().collect();

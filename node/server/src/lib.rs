@@ -26,10 +26,14 @@ mod api;
 mod clock;
 mod cluster;
 mod config;
+pub mod credentials;
+mod disk;
 mod file;
 mod formation;
 mod leadership;
 mod leases;
+mod listener;
+mod membership;
 mod node;
 mod peer;
 mod proposer;
@@ -37,8 +41,9 @@ mod purging;
 mod relay;
 mod runtime;
 
-pub use config::{Config, Peers};
-pub use file::ConfigFile;
+pub use config::{Config, LogFormat, Peers};
+pub use file::{ConfigFile, read_text};
+pub use latchq_store::{restore_backup, restore_survivor, unpack as check_backup};
 pub use node::Node;
 
 type Raft = openraft::Raft<latchq_store::Types, latchq_store::State>;

@@ -1,11 +1,15 @@
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use latchq_client::{Client, Worker, WorkerBuilder};
-use tokio::sync::oneshot;
+use hyper_util::rt::TokioIo;
+use latchq_client::{Access, Client, Worker, WorkerBuilder};
+use tokio::io::DuplexStream;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::transport::Endpoint;
 
+use crate::credentials::loaded::Credentials;
 use crate::{Config, Error, runtime};
 
 /// A running node. It has threads of its own, so a busy program cannot make it miss Raft's timers.
@@ -23,10 +27,13 @@ impl Node {
     /// Returns once the node listens. Calls to it wait for the cluster to form.
     pub async fn start(config: Config) -> Result<Node, Error> {
         config.check().map_err(Error)?;
+        let credentials = config.credentials.as_ref().map(|dir| Credentials::load(dir, &config.name)).transpose()?;
+        let (connect, in_process) = mpsc::unbounded_channel();
+        let client = in_process_client(connect, credentials.as_deref())?;
         let (name, stop) = (config.name.clone(), CancellationToken::new());
         let ((started, listening), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let stopping = stop.clone();
-        let run = move || drop(end.send(runtime::run(config, started, stopping)));
+        let handle = runtime::Handle { credentials, in_process, listening: started, stop: stop.clone() };
+        let run = move || drop(end.send(runtime::run(config, handle)));
         std::thread::Builder::new().name("latchq-node".to_owned()).spawn(run).map_err(Error::new)?;
         let stop = stop.drop_guard();
         let ended = ended.map(|ended| ended.unwrap_or_else(|_| Err(Error::new("the node panicked")))).boxed().shared();
@@ -34,8 +41,6 @@ impl Node {
         let Ok(address) = listening.await else {
             return Err(ended.await.err().unwrap_or_else(|| Error::new("the node stopped")));
         };
-        let local = if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
-        let client = Client::new(&local.to_string()).map_err(Error::new)?;
         Ok(Node { name, address, client, pool: None, stop, ended })
     }
 
@@ -44,7 +49,7 @@ impl Node {
         self.address
     }
 
-    /// A client of this node.
+    /// A client of this node, in this process, that may do anything.
     pub fn client(&self) -> Client {
         self.client.clone()
     }
@@ -56,7 +61,7 @@ impl Node {
 
     /// Makes this the node's own pool, in place of any earlier one, which first stops gracefully. If the new pool's
     /// settings or handlers fail their check, the earlier one goes on.
-    pub async fn host(&mut self, pool: WorkerBuilder) -> Result<(), Error> {
+    pub async fn host(&mut self, mut pool: WorkerBuilder) -> Result<(), Error> {
         pool.check().await.map_err(Error::new)?;
         self.stop_pool().await;
         self.pool = Some(pool.spawn().await.map_err(Error::new)?);
@@ -87,4 +92,20 @@ impl Node {
         drop(self.stop);
         self.ended.await
     }
+}
+
+fn in_process_client(
+    connect: mpsc::UnboundedSender<DuplexStream>,
+    credentials: Option<&Credentials>,
+) -> Result<Client, Error> {
+    let connector = tower::service_fn(move |_| {
+        let (near, far) = tokio::io::duplex(latchq_proto::window::FRAME_BYTES as usize);
+        std::future::ready(
+            connect.send(far).map(|()| TokioIo::new(near)).map_err(|_| std::io::Error::other("the node has stopped")),
+        )
+    });
+    let channel =
+        latchq_proto::window::widen(Endpoint::from_static("http://node")).connect_with_connector_lazy(connector);
+    let token = credentials.map(|credentials| credentials.own_secret().to_owned());
+    Client::over(channel, &Access { token, ca: None }).map_err(Error::new)
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use latchq_store::{Log, Types};
-use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, RaftMetrics};
+use openraft::RaftMetrics;
 
-use crate::Error;
 use crate::cluster::Cluster;
+use crate::leadership::{matched_by, silence_of};
+use crate::{Error, disk};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A follower that answered this recently is catching up, and worth keeping log for.
@@ -20,8 +20,8 @@ const FOR_A_LAGGARD: usize = 32;
 pub(crate) async fn run(cluster: Arc<Cluster>, log: Log) -> Result<(), Error> {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let metrics = cluster.raft.metrics().borrow_watched().clone();
-        let through = match slowest_responsive(&metrics) {
+        let metrics = cluster.metrics();
+        let through = match slowest_responsive(&metrics).filter(|_| !disk::room(&cluster).is_low(0)) {
             Some(matched) => log.surplus(1).min(matched).max(log.surplus(FOR_A_LAGGARD)),
             None => log.surplus(1),
         };
@@ -37,8 +37,7 @@ pub(crate) async fn run(cluster: Arc<Cluster>, log: Log) -> Result<(), Error> {
 
 /// On a leader, how far the slowest follower that still answers has come.
 fn slowest_responsive(metrics: &RaftMetrics<Types>) -> Option<Option<u64>> {
-    let responsive =
-        metrics.heartbeat.as_ref()?.iter().filter(|(_, at)| at.is_some_and(|at| at.elapsed() < RESPONSIVE));
-    let matched = metrics.replication.as_ref()?;
-    responsive.map(|(id, _)| matched.get(id).copied().flatten().map(|id| id.index)).min()
+    let followers = metrics.heartbeat.as_ref()?.keys().copied();
+    let responsive = followers.filter(|id| silence_of(metrics, *id).is_some_and(|silence| silence < RESPONSIVE));
+    responsive.map(|id| matched_by(metrics, id)).min()
 }

@@ -4,41 +4,58 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use latchq_proto::window;
+use futures::StreamExt;
 use latchq_store::{Directory, Log, State};
-use tokio::sync::oneshot;
+use tokio::io::DuplexStream;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Parts};
+use crate::credentials::loaded::Credentials;
+use crate::listener::{self, Connection, Port};
 use crate::peer::{self, Links};
-use crate::{Config, Error, Raft, api, clock, formation, leadership, leases, proposer, purging, relay};
+use crate::{
+    Config, Error, Raft, api, clock, disk, formation, leadership, leases, membership, proposer, purging, relay,
+};
 
 /// How much log a checkpoint covers. A message that is done within it never reaches RocksDB.
-const CHECKPOINT_BYTES: usize = 32 << 20;
+const CHECKPOINT_BYTES: usize = 16 << 20;
 /// How long calls under way may take once the node is stopping.
 const FAREWELL: Duration = Duration::from_secs(1);
-const PING: Duration = Duration::from_secs(2);
 
-pub(crate) fn run(config: Config, started: oneshot::Sender<SocketAddr>, stop: CancellationToken) -> Result<(), Error> {
+/// What passes between a node's runtime and the `Node` that holds it.
+pub(crate) struct Handle {
+    pub credentials: Option<Arc<Credentials>>,
+    /// The connections of the node's own client, which need no socket.
+    pub in_process: mpsc::UnboundedReceiver<DuplexStream>,
+    pub listening: oneshot::Sender<SocketAddr>,
+    pub stop: CancellationToken,
+}
+
+pub(crate) fn run(config: Config, handle: Handle) -> Result<(), Error> {
     // Outlives the runtime, so that the lock is held until every file is closed.
     let directory = Arc::new(Directory::open(&config.dir, &config.name).map_err(Error::new)?);
     formation::check_directory(&config, &directory)?;
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("latchq-node").enable_all().build();
-    let runtime = runtime.map_err(Error::new)?;
-    runtime.block_on(serve(config, directory.clone(), started, stop))
+    runtime.map_err(Error::new)?.block_on(serve(config, directory.clone(), handle))
 }
 
-async fn serve(
-    config: Config,
-    directory: Arc<Directory>,
-    started: oneshot::Sender<SocketAddr>,
-    stop: CancellationToken,
-) -> Result<(), Error> {
-    let (clients, address) = listen(config.listen, "--listen")?;
-    let (peers, peer_address) = listen(config.peer_listen, "--peer-listen")?;
+async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Result<(), Error> {
+    let Handle { credentials, in_process, listening, stop } = handle;
+    let (clients, address) = listener::bind(config.listen, "--listen")?;
+    let (peers, peer_address) = listener::bind(config.peer_listen, "--peer-listen")?;
+    let own = config.own_member(peer_address);
+    let links = Links::new(&config, directory.clone(), credentials.clone(), own.address.clone());
+    if directory.is_restored() {
+        let Some(adopted) =
+            stop.run_until_cancelled(formation::adopt_restored(&config, &directory, &links, &own)).await
+        else {
+            return Ok(());
+        };
+        adopted?;
+    }
     let keep_bytes = usize::try_from(config.log_keep).unwrap_or(usize::MAX);
     let log = Log::open(directory.path(), keep_bytes).map_err(Error::new)?;
     let state = State::open(directory.path(), log.clone(), CHECKPOINT_BYTES.min(keep_bytes.max(1 << 16)))
@@ -49,7 +66,6 @@ async fn serve(
     let maintained = state.clone();
     duties.spawn(async move { maintained.maintain().await.map(drop).map_err(Error::new) });
 
-    let links = Links::new(directory.clone(), config.peers.clone(), config.election_timeout);
     let raft_config = Arc::new(config.raft().map_err(Error::new)?);
     let raft = Raft::new(directory.identity().id, raft_config, links.clone(), log.clone(), state.clone())
         .await
@@ -57,56 +73,54 @@ async fn serve(
     let (proposer, submissions) = proposer::channel();
     let ((urgent, urgent_queue), (bulk, bulk_queue)) =
         (relay::channel(relay::Lane::Urgent), relay::channel(relay::Lane::Bulk));
-    let cluster = Arc::new(Cluster::new(config, directory, raft, state, links, proposer, [urgent, bulk]));
+    let parts = Parts { config, own, directory, credentials: credentials.clone(), raft, state, links, proposer };
+    let cluster = Arc::new(Cluster::new(parts, [urgent, bulk]));
 
     duties.spawn(leadership::follow(cluster.clone()));
     duties.spawn(clock::keep_agreeing(cluster.clone()));
     duties.spawn(proposer::run(cluster.clone(), submissions));
     duties.spawn(relay::run(cluster.clone(), urgent_queue));
     duties.spawn(relay::run(cluster.clone(), bulk_queue));
-    duties.spawn(leases::expire(cluster.clone()));
-    duties.spawn(purging::run(cluster.clone(), log));
-    duties.spawn(formation::run(cluster.clone(), peer_address));
-    let peer_server = server().add_service(peer::service(cluster.clone())).serve_with_incoming(peers);
+    duties.spawn(purging::run(cluster.clone(), log.clone()));
+    duties.spawn(formation::run(cluster.clone()));
+    duties.spawn(leadership::while_leading(cluster.clone(), move |cluster| {
+        let log = log.clone();
+        async move {
+            tokio::join!(
+                leases::expire(&cluster),
+                disk::guard_reserve(&cluster),
+                disk::watch_for_stall(&cluster, &log),
+                membership::tend(&cluster)
+            );
+        }
+    }));
+    credentials.iter().for_each(|credentials| _ = duties.spawn(credentials.clone().keep_current()));
+
+    let peers = listener::connections(peers, credentials.clone(), Port::Peers);
+    let peer_server = listener::server().add_service(peer::service(cluster.clone())).serve_with_incoming(peers);
     duties.spawn(async { peer_server.await.map_err(Error::new) });
-    let routes = api::routes(cluster.clone(), &mut duties)?;
-    let client_server = tokio::spawn(
-        server().add_routes(routes).serve_with_incoming_shutdown(clients, cluster.stopping.clone().cancelled_owned()),
+    let clients =
+        listener::connections(clients, credentials.filter(|_| !cluster.config.plaintext_clients), Port::Clients);
+    let clients = futures::stream::select(
+        clients,
+        UnboundedReceiverStream::new(in_process).map(|pipe| Ok(Connection::new(pipe))),
     );
+    let client_server = listener::server().add_routes(api::routes(cluster.clone(), &mut duties)?);
+    let client_server =
+        tokio::spawn(client_server.serve_with_incoming_shutdown(clients, cluster.stopping.clone().cancelled_owned()));
 
     tracing::info!(node = cluster.config.name, clients = %address, peers = %peer_address, "listening");
-    let _ = started.send(address);
+    let _ = listening.send(address);
     tokio::select! {
         () = stop.cancelled() => {}
         Some(ended) = duties.join_next() => return ended.map_err(Error::new)?,
         fault = cluster.fault() => return Err(fault),
     }
 
-    leadership::hand_over(&cluster).await;
+    leadership::hand_over(&cluster, None).await;
     cluster.stopping.cancel();
     let _ = tokio::time::timeout(FAREWELL, client_server).await;
     duties.shutdown().await;
     cluster.raft.shutdown().await.map_err(Error::new)?;
     cluster.state.close().await.map_err(Error::new)
-}
-
-fn listen(address: SocketAddr, flag: &str) -> Result<(TcpIncoming, SocketAddr), Error> {
-    let refused = |error| Error::new(format_args!("cannot listen on {address}: {error}; choose another with {flag}"));
-    let incoming = TcpIncoming::bind(address).map_err(refused)?.with_nodelay(Some(true));
-    if !address.ip().is_loopback() {
-        tracing::warn!("{address} has no authentication or encryption; keep it on a network that you trust");
-    }
-    let bound = incoming.local_addr().map_err(refused)?;
-    Ok((incoming, bound))
-}
-
-fn server() -> Server {
-    Server::builder()
-        .initial_stream_window_size(window::STREAM_BYTES)
-        .initial_connection_window_size(window::CONNECTION_BYTES)
-        .max_frame_size(window::FRAME_BYTES)
-        .http2_keepalive_interval(Some(PING))
-        .http2_keepalive_timeout(Some(2 * PING))
-        // Calls that timed out while this process was frozen arrive as a burst of resets.
-        .http2_max_pending_accept_reset_streams(Some(10_000))
 }

@@ -32,9 +32,12 @@ pub(crate) struct Bodies {
 }
 
 impl Bodies {
-    pub fn apply(&mut self, change: BodyChange) {
+    /// Returns how many bytes it adds.
+    pub fn apply(&mut self, change: BodyChange) -> usize {
+        let mut added = 0;
         match change {
             BodyChange::Added { queue, segment, first_id, chunk } => {
+                added = chunk.bytes();
                 self.fresh.insert((queue, first_id), Unwritten { segment, chunk });
             }
             BodyChange::Thinned { queue, segment } => {
@@ -51,6 +54,7 @@ impl Bodies {
                 }
             }
         }
+        added
     }
 
     /// Starts a checkpoint. The chunks stay readable until [`Self::written`].

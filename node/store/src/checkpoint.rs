@@ -65,7 +65,7 @@ impl State {
         self.0.log.sync().await?;
         *written = blocking(move || {
             let mut batch = database.batch(bodies.bytes() * 9 / 8);
-            records.iter().for_each(|(key, value)| batch.set_record(key, value.as_deref()));
+            batch.set_records(records);
             bodies.add_to(&mut batch, &database)?;
             batch.commit(&applied).map(|()| applied)
         })

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use latchq_machine::{Chunk, Fault, Machine, QueueId};
+use latchq_machine::{Change, Chunk, Fault, Machine, QueueId};
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, FlushOptions, Options,
     ReadOptions, WriteBatch, WriteOptions,
@@ -44,12 +44,32 @@ impl Database {
         options.set_block_based_table_factory(&table);
         options.set_compression_type(DBCompressionType::None);
         options.set_write_buffer_size(256 << 20);
+        // A flush that reached the disk all at once would hold up the fsync of the log.
+        options.set_bytes_per_sync(512 << 10);
         options.set_arena_block_size(1 << 20);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(4 << 20);
         options.set_max_manifest_file_size(4 << 20);
         let families = FAMILIES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
         Ok(Database { db: DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))? })
+    }
+
+    pub fn open_read_only(path: &Path) -> io::Result<Database> {
+        let opened = DB::open_cf_for_read_only(&Options::default(), path, FAMILIES, false);
+        Ok(Database { db: opened.map_err(|error| failure(path, error))? })
+    }
+
+    pub fn verify(&self) -> io::Result<()> {
+        FAMILIES.into_iter().try_for_each(|name| {
+            let mut uncached = ReadOptions::default();
+            uncached.fill_cache(false);
+            let mut items = self.db.raw_iterator_cf_opt(self.family(name), uncached);
+            items.seek_to_first();
+            while items.valid() {
+                items.next();
+            }
+            self.checked(items.status())
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -154,11 +174,13 @@ pub(crate) struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn set_record(&mut self, key: &[u8], value: Option<&[u8]>) {
+    pub fn set_records(&mut self, changes: Vec<Change>) {
         let records = self.database.family(RECORDS);
-        match value {
-            Some(value) => self.writes.put_cf(records, key, value),
-            None => self.writes.delete_cf(records, key),
+        for (key, value) in changes {
+            match value {
+                Some(value) => self.writes.put_cf(records, key, value.encode()),
+                None => self.writes.delete_cf(records, key),
+            }
         }
     }
 

@@ -1,13 +1,13 @@
 //! The data directory: its lock, its format version, and whose it is.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Member, NodeId, damaged};
+use crate::{NodeId, damaged};
 
 /// The version of everything in a data directory.
 pub const FORMAT_VERSION: u32 = 1;
@@ -24,12 +24,15 @@ pub struct Identity {
     pub cluster: Option<Cluster>,
 }
 
-/// A cluster as it was founded.
+/// A cluster, as this node entered it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
     pub id: u64,
-    pub founders: BTreeMap<NodeId, Member>,
     pub start_paused: bool,
+    /// It was started with no peers, and takes no other node.
+    pub alone: bool,
+    /// This node's own peer address when it helped to found the cluster. At any other, it tells its peers where it is.
+    pub founded_at: Option<String>,
 }
 
 /// A data directory, locked for as long as this lives.
@@ -45,7 +48,7 @@ impl Directory {
         let shown = path.display();
         let in_context =
             |error: io::Error| io::Error::new(error.kind(), format!("cannot use {shown} as a data directory: {error}"));
-        fs::create_dir_all(path).map_err(in_context)?;
+        make_private_directory(path).map_err(in_context)?;
         let lock = File::create(path.join("lock")).map_err(in_context)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other(format!(
@@ -73,6 +76,17 @@ impl Directory {
             }
         };
         Ok(Directory { path: path.to_owned(), identity: identity.into(), _lock: lock })
+    }
+
+    pub(crate) fn open_existing(path: &Path) -> io::Result<Directory> {
+        let not_one = || io::Error::other(format!("{} is not a node's data directory", path.display()));
+        Directory::open(path, &read_identity(path)?.ok_or_else(not_one)?.name)
+    }
+
+    /// The room left on its disk.
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let disk = nix::sys::statvfs::statvfs(&self.path)?;
+        Ok((disk.blocks_available() as u128 * disk.fragment_size() as u128) as u64)
     }
 
     pub fn path(&self) -> &Path {
@@ -134,4 +148,9 @@ pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// Makes a directory that only its owner can enter, unless it exists.
+pub fn make_private_directory(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

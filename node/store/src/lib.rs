@@ -14,18 +14,22 @@
 //! DIR/snapshots/      hard-linked copies of the state, for other nodes; cleared at start-up
 //! ```
 
+mod archive;
 mod bodies;
 mod checkpoint;
 mod database;
 mod directory;
 mod log;
+mod restore;
 mod snapshot;
 mod state;
 mod types;
 
+pub use archive::unpack;
 pub use bodies::BodyRead;
-pub use directory::{Cluster, Directory, FORMAT_VERSION, Identity};
+pub use directory::{Cluster, Directory, FORMAT_VERSION, Identity, make_private_directory};
 pub use log::Log;
+pub use restore::{restore_backup, restore_survivor};
 pub use snapshot::SnapshotFiles;
 pub use state::{Replica, State};
 pub use types::*;
@@ -37,6 +41,6 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> +
 
 /// An error that names the damaged file and the way to recover.
 fn damaged(path: &std::path::Path, cause: impl std::fmt::Display) -> std::io::Error {
-    let advice = "keep this node stopped, and see \"A damaged node\" in docs/running.md";
+    let advice = "if the other nodes are well, move this node's directory aside and start it again";
     std::io::Error::new(std::io::ErrorKind::InvalidData, format!("{} is damaged ({cause}); {advice}", path.display()))
 }

@@ -12,7 +12,7 @@ use crate::database::Database;
 use crate::directory::sync_parent;
 use crate::{Snapshot, State, blocking, damaged};
 
-const STATE: &str = "state";
+pub(crate) const STATE: &str = "state";
 const SNAPSHOTS: &str = "snapshots";
 const STAGED: &str = "staged";
 
@@ -23,6 +23,11 @@ pub struct SnapshotFiles(Arc<TempDir>);
 impl SnapshotFiles {
     pub fn path(&self) -> PathBuf {
         self.0.path().join("files")
+    }
+
+    /// Reads every record and body against its checksum.
+    pub fn verify(&self) -> io::Result<()> {
+        Database::open_read_only(&self.path())?.verify()
     }
 
     fn reserve(directory: &Path) -> io::Result<SnapshotFiles> {
@@ -67,15 +72,13 @@ fn promote_staged(states: &Path, generation: u64) -> io::Result<Database> {
     Database::open(&path, false)
 }
 
-/// Table files never change, so they are linked. RocksDB writes to the others.
-fn stage_copy(snapshot: &Path, staged: &Path) -> io::Result<()> {
+/// Table files never change, so they are linked where they can be. RocksDB writes to the others.
+pub(crate) fn copy_database(snapshot: &Path, staged: &Path) -> io::Result<()> {
     fs::create_dir(staged)?;
     for entry in fs::read_dir(snapshot)? {
         let entry = entry?;
         let (from, to) = (entry.path(), staged.join(entry.file_name()));
-        if from.extension().is_some_and(|extension| extension == "sst") {
-            fs::hard_link(&from, &to)?;
-        } else {
+        if from.extension().is_none_or(|extension| extension != "sst") || fs::hard_link(&from, &to).is_err() {
             fs::copy(&from, &to)?;
         }
         File::open(&to)?.sync_all()?;
@@ -84,14 +87,25 @@ fn stage_copy(snapshot: &Path, staged: &Path) -> io::Result<()> {
 }
 
 impl State {
-    /// An empty directory to receive a snapshot in.
-    pub fn incoming_snapshot(&self) -> io::Result<SnapshotFiles> {
+    /// Unpacks another node's snapshot, and reads it through, so that damage there does not spread here.
+    pub async fn receive_snapshot(&self, archive: impl io::Read + Send + 'static) -> io::Result<SnapshotFiles> {
         let files = SnapshotFiles::reserve(&self.0.directory)?;
-        fs::create_dir(files.path())?;
-        Ok(files)
+        blocking(move || {
+            fs::create_dir(files.path())?;
+            crate::unpack(archive, Some(&files.path()))?;
+            files.verify().map(|()| files)
+        })
+        .await
     }
 
-    pub(crate) async fn take_snapshot(&self) -> io::Result<Snapshot> {
+    /// A snapshot of the state as it is now.
+    pub async fn take_snapshot(&self) -> io::Result<Snapshot> {
+        // On a task of its own, since a checkpoint must not be dropped halfway.
+        let state = self.clone();
+        tokio::spawn(async move { state.write_snapshot().await }).await?
+    }
+
+    async fn write_snapshot(&self) -> io::Result<Snapshot> {
         let mut written = self.0.written.lock().await;
         self.checkpoint(&mut written).await?;
         let (database, files) = (self.lock().database.clone(), SnapshotFiles::reserve(&self.0.directory)?);
@@ -113,7 +127,7 @@ impl State {
         let old_path = self.lock().database.path();
         let next = generation(&old_path).expect("only a numbered state is opened") + 1;
         let (database, (machine, applied)) = blocking(move || {
-            stage_copy(&files.path(), &states.join(STAGED))?;
+            copy_database(&files.path(), &states.join(STAGED))?;
             let database = promote_staged(&states, next)?;
             database.load().map(|loaded| (Arc::new(database), loaded))
         })

@@ -102,6 +102,12 @@ impl State {
         self.0.replica.lock()
     }
 
+    /// The size of the database's files.
+    pub fn file_bytes(&self) -> io::Result<u64> {
+        let database = self.lock().database.clone();
+        database.file_bytes()
+    }
+
     /// The index of the last applied entry, as it changes.
     pub fn watch_applied(&self) -> watch::Receiver<u64> {
         self.0.applied_index.subscribe()
@@ -119,13 +125,14 @@ impl State {
         let mut answers = Vec::new();
         if let Some((commands, bytes)) = commands {
             let effects = replica.machine.apply(commands).map_err(io::Error::other)?;
-            effects.bodies.into_iter().for_each(|change| replica.bodies.apply(change));
+            // A topic's message is in the log once, and in a checkpoint once for each queue.
+            let added: usize = effects.bodies.into_iter().map(|change| replica.bodies.apply(change)).sum();
             effects
                 .woken
                 .iter()
                 .filter_map(|worker| replica.senders.get(worker))
                 .for_each(|sender| sender.notify_one());
-            replica.unwritten_bytes += bytes;
+            replica.unwritten_bytes += bytes.max(added);
             answers = effects.answers;
         }
         if let EntryPayload::Membership(membership) = entry.payload {

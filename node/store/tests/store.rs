@@ -72,8 +72,12 @@ fn take_all() -> [Command; 2] {
 }
 
 fn finish(sequence: u64, ids: std::ops::Range<u64>) -> Command {
-    let settlements =
-        vec![Settlement { first_token: ids.start, count: (ids.end - ids.start) as u32, outcome: Outcome::Done }];
+    let settlements = vec![Settlement {
+        first_token: ids.start,
+        count: (ids.end - ids.start) as u32,
+        outcome: Outcome::Done,
+        abandoned: false,
+    }];
     Command::Report(Report { worker: WorkerId(1), attachment: 1, sequence, settlements, ..Report::default() })
 }
 

@@ -48,7 +48,7 @@ pub(super) async fn run(
     hurry: CancellationToken,
     contact: watch::Sender<Option<Result<(), Error>>>,
 ) -> Result<(), Error> {
-    let WorkerBuilder { client, name, limits, lease, grace, stop_after, handlers } = worker;
+    let WorkerBuilder { client, name, limits, lease, grace, stop_after, handlers, .. } = worker;
     let lanes = handlers.iter().map(|(subscription, _)| {
         let own = Limits { min: subscription.min, max: subscription.max.unwrap_or(limits::POOL_SIZE), ..limits };
         Lane::new(subscription.wire.consumer_name(), own)
@@ -181,13 +181,16 @@ impl Driver {
 
     /// Tells the cluster that every handler has ended. After a lost lease that clears the loss, so it must get through.
     async fn leave(&self, persist: bool) -> Result<(), Error> {
-        let request = self.shared.with(|state, _| state.protocol.lease_ends().map(|_| state.protocol.leave()));
-        let Some(request) = request else { return Ok(()) };
+        let leaving = self.shared.with(|state, _| {
+            state.protocol.lease_ends().map(|_| (state.protocol.leave(), state.protocol.is_settled()))
+        });
+        let Some((request, carries_all)) = leaving else { return Ok(()) };
         loop {
             match self.send_leave(request.clone()).await {
                 Err(Error::Unavailable(cause)) if persist && !self.shared.stop.is_cancelled() => {
                     tracing::warn!("{cause}; still trying")
                 }
+                Ok(()) if !carries_all => return Err(Error::LeaseLost),
                 result => return result,
             }
         }

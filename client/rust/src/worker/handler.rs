@@ -86,6 +86,21 @@ impl Outcome {
         self
     }
 
+    /// Says that the work may be going on somewhere that the handler cannot stop it. Pauses report that as a loss.
+    pub fn abandoned(mut self) -> Outcome {
+        self.0.iter_mut().for_each(|settlement| settlement.abandoned = true);
+        self
+    }
+
+    /// Takes the place of an outcome that is not done, and keeps whether it was abandoned.
+    pub(super) fn unless_done(self, replaced: Outcome) -> Outcome {
+        match &replaced.0 {
+            _ if replaced.is_done() => replaced,
+            Some(settlement) if settlement.abandoned => self.abandoned(),
+            _ => self,
+        }
+    }
+
     /// Publishes a message in the same atomic step as [`Outcome::DONE`], so that the next stage gets it exactly once.
     /// If its queue is full, nothing is published and this message is snoozed. Other outcomes publish nothing.
     pub fn publish<'a>(mut self, to: impl Into<Destination<'a>>, message: impl Into<Message>) -> Outcome {
@@ -97,7 +112,7 @@ impl Outcome {
         self
     }
 
-    pub(super) fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.0.as_ref().is_none_or(|settlement| settlement.outcome() == v1::Outcome::Done)
     }
 

@@ -129,7 +129,7 @@ impl Runner {
                     // Instant handlers never wait, so this is where the runtime's other tasks get their turn.
                     tokio::task::consume_budget().await;
                     self.step(|state, now| {
-                        if state.protocol.settle(token, outcome) {
+                        if state.protocol.settle(self.id.lane, token, outcome, &state.pool, now) {
                             self.shared.news.notify_one();
                         }
                         state.pool.finished(self.id, now - started, fault.is_none(), now)
@@ -184,16 +184,16 @@ impl Runner {
                 Err(_) => {
                     std::mem::replace(&mut self.stop, self.abort.child_token()).cancel();
                     let late = work.await;
-                    if late.is_done() {
-                        late
-                    } else {
-                        Outcome::retry(format_args!("the handler timed out after {timeout:?}"))
-                    }
+                    Outcome::retry(format_args!("the handler timed out after {timeout:?}")).unless_done(late)
                 }
             },
         };
         // A handler that the worker ended has not failed.
-        if !outcome.is_done() && self.abort.is_cancelled() { Outcome::give_back() } else { outcome }
+        if outcome != Outcome::DONE && self.abort.is_cancelled() {
+            Outcome::give_back().unless_done(outcome)
+        } else {
+            outcome
+        }
     }
 
     fn broke(&mut self, cause: &str) {

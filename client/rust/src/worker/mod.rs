@@ -37,6 +37,7 @@ impl Client {
             grace: Duration::from_secs(30),
             stop_after: None,
             handlers: Vec::new(),
+            checked_handlers: 0,
         }
     }
 }
@@ -114,6 +115,7 @@ pub struct WorkerBuilder {
     grace: Duration,
     stop_after: Option<u64>,
     handlers: Vec<(Subscription, Arc<dyn Handler>)>,
+    checked_handlers: usize,
 }
 
 impl WorkerBuilder {
@@ -186,13 +188,14 @@ impl WorkerBuilder {
     }
 
     /// Checks the settings and the handlers without starting anything that lasts.
-    pub async fn check(&self) -> Result<(), Error> {
+    pub async fn check(&mut self) -> Result<(), Error> {
         self.check_settings().map_err(Error::Invalid)?;
-        for (subscription, handler) in &self.handlers {
+        for (subscription, handler) in &self.handlers[self.checked_handlers..] {
             let failed =
                 |cause| Error::Handler(format!("the handler for {} cannot start: {cause}", subscription.wire.queue));
             handler.check().await.map_err(failed)?;
         }
+        self.checked_handlers = self.handlers.len();
         Ok(())
     }
 
@@ -209,7 +212,7 @@ impl WorkerBuilder {
     }
 
     /// Starts the worker, and returns once the cluster has registered it. From then on it rides out any outage.
-    pub async fn start(self) -> Result<Worker, Error> {
+    pub async fn start(mut self) -> Result<Worker, Error> {
         self.check().await?;
         let worker = self.spawn_checked();
         let mut contact = worker.contact.clone();
@@ -221,7 +224,7 @@ impl WorkerBuilder {
     }
 
     /// Starts the worker without waiting for the cluster, which it goes on trying to reach.
-    pub async fn spawn(self) -> Result<Worker, Error> {
+    pub async fn spawn(mut self) -> Result<Worker, Error> {
         self.check().await?;
         Ok(self.spawn_checked())
     }

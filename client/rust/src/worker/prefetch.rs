@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-const ROUND_TRIPS: f64 = 4.0;
+const ROUND_TRIPS: u32 = 4;
+/// Handlers that are quicker than this hold at least `QUICK_STOCK` of work, so that one report covers many of them.
+const QUICK: Duration = Duration::from_millis(5);
+const QUICK_STOCK: Duration = Duration::from_millis(40);
 const MOST: u64 = 8192;
 /// How much of each new sample goes into a running mean.
 const WEIGHT: f64 = 0.25;
@@ -41,7 +44,9 @@ impl Prefetch {
             self.proven += work_done.0 - handled;
         }
         let per_second = f64::from(slots) / self.handler_time.get().as_secs_f64().max(1e-9);
-        ((per_second * round_trip.as_secs_f64() * ROUND_TRIPS).round() as u64).min(2 * self.proven).min(MOST) as u32
+        let stock =
+            (round_trip * ROUND_TRIPS).max(if self.handler_time.get() < QUICK { QUICK_STOCK } else { Duration::ZERO });
+        ((per_second * stock.as_secs_f64()).round() as u64).min(2 * self.proven).min(MOST) as u32
     }
 
     /// Messages waited too long, so the handlers are slower than they were.

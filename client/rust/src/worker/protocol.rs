@@ -17,6 +17,8 @@ const UNCONFIRMED_REPORTS: usize = 2;
 const REPORT_BYTES: usize = 512 * 1024;
 /// A prefetched message that has waited this long goes back, since another worker may be free.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
+/// The longest that outcomes gather while more keep coming.
+const GATHERING: Duration = Duration::from_millis(15);
 const STATS_INTERVAL: Duration = Duration::from_millis(200);
 /// The longest gap between renewals, and the longest wait for an answer before the worker tries another node.
 const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
@@ -34,6 +36,9 @@ pub(super) struct Protocol {
     unconfirmed: VecDeque<Sent>,
     round_trip: Mean,
     done: Vec<u64>,
+    /// When the outcomes in hand should be reported, and whether the driver has been told.
+    outcomes_due: Option<Instant>,
+    announced: bool,
     settlements: VecDeque<v1::Settlement>,
     links: Vec<Link>,
     stats: Option<(Instant, v1::PoolStats)>,
@@ -55,6 +60,8 @@ struct Link {
     /// The slots and the window, as last sent on this stream.
     credit: (u32, u32),
     prefetch: Prefetch,
+    /// The outcomes since the last report.
+    unreported: usize,
 }
 
 impl Protocol {
@@ -82,6 +89,8 @@ impl Protocol {
             unconfirmed: VecDeque::new(),
             round_trip: Mean::default(),
             done: Vec::new(),
+            outcomes_due: None,
+            announced: false,
             settlements: VecDeque::new(),
             stats: None,
         }
@@ -202,13 +211,19 @@ impl Protocol {
     }
 
     /// Records an outcome, and says whether a report could now go that could not before.
-    pub fn settle(&mut self, token: u64, outcome: Outcome) -> bool {
-        let is_first = self.done.is_empty() && self.settlements.is_empty();
+    ///
+    /// Each report costs the whole cluster a commit. So outcomes gather while their lane has plenty left to do.
+    pub fn settle(&mut self, lane: usize, token: u64, outcome: Outcome, pool: &Pool, now: Instant) -> bool {
         match outcome.into_settlement(token) {
             Some(settlement) => self.settlements.push_back(settlement),
             None => self.done.push(token),
         }
-        is_first && self.unconfirmed.len() < UNCONFIRMED_REPORTS
+        self.links[lane].unreported += 1;
+        let due = self.outcomes_due.get_or_insert(now + GATHERING);
+        if pool.lanes[lane].waiting.len() < 2 * self.links[lane].unreported {
+            *due = now.min(*due);
+        }
+        *due <= now && self.unconfirmed.len() < UNCONFIRMED_REPORTS && !std::mem::replace(&mut self.announced, true)
     }
 
     /// The next report, if there is anything to say or the lease needs renewing.
@@ -218,6 +233,10 @@ impl Protocol {
         {
             return None;
         }
+        if self.outcomes_due.is_some_and(|due| now < due) && !must_recall {
+            return None;
+        }
+        (self.outcomes_due, self.announced) = (None, false);
         let mut report = v1::Report {
             settlements: self.take_settlements(),
             stats: self.fresh_stats(pool, now),
@@ -230,6 +249,7 @@ impl Protocol {
                 report.recalls.push(*recall);
                 *sent = true;
             }
+            link.unreported = 0;
             let slots = if pool.is_closed() { 0 } else { pool.slots(index) };
             let prefetch = link.prefetch.size(pool.lanes[index].work_done(), slots, self.round_trip.get());
             let credit = (slots, (slots + prefetch).min(limits::WINDOW));

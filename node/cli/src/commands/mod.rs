@@ -1,4 +1,7 @@
+pub mod backup;
 pub mod bench;
+pub mod cluster;
+pub mod credentials;
 pub mod dead;
 pub mod demo;
 pub mod dev;
@@ -9,6 +12,7 @@ pub mod pool;
 pub mod publish;
 pub mod queue;
 pub mod receive;
+pub mod restore;
 pub mod resume;
 pub mod status;
 pub mod topic;

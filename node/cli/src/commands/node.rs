@@ -28,6 +28,21 @@ pub struct Arguments {
     /// Every node's peer address, this one's too; without it, a cluster of one
     #[arg(long, env = "LATCHQ_PEERS", value_name = "n1=ADDR,n2=ADDR,…")]
     peers: Option<Peers>,
+    /// Join the running cluster that has a node at this peer address
+    #[arg(long, env = "LATCHQ_JOIN", value_name = "ADDR")]
+    join: Option<String>,
+    /// The peer address that other nodes should use [default: its entry in --peers, or --peer-listen]
+    #[arg(long, env = "LATCHQ_ADVERTISE", value_name = "ADDR")]
+    advertise: Option<String>,
+    /// A directory from `latchq credentials init`; any address but loopback needs one
+    #[arg(long, env = "LATCHQ_CREDENTIALS", value_name = "DIR")]
+    credentials: Option<PathBuf>,
+    /// Serve clients without TLS, behind a proxy or on a private network; tokens are still required
+    #[arg(long, env = "LATCHQ_PLAINTEXT_CLIENTS", value_parser = clap::builder::BoolishValueParser::new(), num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    plaintext_clients: Option<bool>,
+    /// Refuse publishes while free space is below this plus the size of the node's state [default: 1GiB]
+    #[arg(long, env = "LATCHQ_DISK_RESERVE", value_parser = values::size, value_name = "SIZE")]
+    disk_reserve: Option<u64>,
     /// A TOML file with these settings and the node's own handlers; SIGHUP reloads the handlers
     #[arg(long, env = "LATCHQ_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -42,18 +57,24 @@ pub struct Arguments {
     log_keep: Option<u64>,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
+pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
     let (mut interrupts, mut hangups) = (Interrupts::catch()?, signal(SignalKind::hangup())?);
     let file = arguments.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    crate::logs::start(global.log_format.or(file.log_format()).unwrap_or_default(), true);
     let mut config = file.node(arguments.name, arguments.dir).map_err(usage)?;
     config.listen = arguments.listen.unwrap_or(config.listen);
     config.peer_listen = arguments.peer_listen.unwrap_or(config.peer_listen);
     config.peers = arguments.peers.unwrap_or(config.peers);
+    config.join = arguments.join.or(config.join);
+    config.advertise = arguments.advertise.or(config.advertise);
+    config.credentials = arguments.credentials.or(config.credentials);
+    config.plaintext_clients = arguments.plaintext_clients.unwrap_or(config.plaintext_clients);
+    config.disk_reserve = arguments.disk_reserve.unwrap_or(config.disk_reserve);
     config.start_paused = arguments.start_paused.unwrap_or(config.start_paused);
     config.election_timeout = arguments.election_timeout.unwrap_or(config.election_timeout);
     config.log_keep = arguments.log_keep.unwrap_or(config.log_keep);
 
-    let mut node = Node::start(config).await?;
+    let mut node = interrupts.unless(Node::start(config)).await?;
     if let Err(error) = host(&mut node, &file).await {
         node.stop().await?;
         return Err(error);

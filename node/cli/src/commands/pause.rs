@@ -137,7 +137,7 @@ impl Pausing<'_> {
                 );
             }
             if let Err(Error::HandlersLost(_)) = drained {
-                advise!("If you know that those workers are dead, add --allow-lost.");
+                advise!("If you know that those handlers have ended, add --allow-lost.");
             }
             if drained.is_err() && self.global.json {
                 self.report(Some(&drain), "")?;

@@ -2,6 +2,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use bytesize::ByteSize;
 use latchq_client::{Client, Word};
 use serde_json::json;
 
@@ -38,7 +39,7 @@ async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
         if status.leader.is_some() { tokio::try_join!(client.queues(), client.latches())? } else { Default::default() };
     latches.retain(|latch| !latch.open);
     global.print(
-        &json!({ "leader": status.leader, "nodes": status.nodes, "queues": queues, "closed_latches": latches }),
+        &json!({ "leader": status.leader, "nodes": status.nodes, "disk_low": status.disk_low, "queues": queues, "closed_latches": latches }),
         || {
             if !preamble.is_empty() {
                 say!("{preamble}");
@@ -46,8 +47,9 @@ async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
             let nodes = status
                 .nodes
                 .iter()
-                .map(|node| [node.name.clone(), node.role().word(), node.address.clone(), or_dash(node.applied)]);
-            table(["NODE", "ROLE", "PEER ADDRESS", "APPLIED"], nodes, "The cluster has not formed yet.");
+                .map(|node| [node.name.clone(), node.role().word(), node.address.clone(), or_dash(node.applied), or_dash(node.free_bytes.map(ByteSize)), or_dash(node.reserve_bytes.map(ByteSize))]);
+            table(["NODE", "ROLE", "PEER ADDRESS", "APPLIED", "DISK FREE", "RESERVE"], nodes, "The cluster has not formed yet.");
+status.disk_low.iter().for_each(|node| say!("\nPublishes are refused: {node} is down to its disk reserve."));
             if status.leader.is_some() {
                 say!("");
                 output::queue_table(&queues);

@@ -41,7 +41,7 @@ impl Load {
     }
 }
 
-async fn assert_each_handled_once(cluster: &Cluster, journal: &Journal, count: u64) {
+pub async fn assert_each_handled_once(cluster: &Cluster, journal: &Journal, count: u64) {
     assert_eq!(cluster.queue_until("orders", |queue| queue.done >= count).await.published, count);
     assert!(journal.sorted_numbers().into_iter().eq(0..count));
 }

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 
 pub const LATCHQ: &str = env!("CARGO_BIN_EXE_latchq");
 /// Only a test that has failed waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     local: LocalCluster,
@@ -60,6 +60,28 @@ impl Cluster {
         self
     }
 
+    pub fn secured(mut self) -> Cluster {
+        let credentials = self.path("credentials");
+        self.secure(&credentials).unwrap();
+        self
+    }
+
+    /// Runs a node through a shell script, which ends by running `"$@"`.
+    pub fn wrap(&mut self, node: usize, script: &str) {
+        let wrapper = self.write(&format!("wrapper-{node}"), format!("#!/bin/sh\nset -- {LATCHQ} \"$@\"\n{script}\n"));
+        std::fs::set_permissions(&wrapper, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        self.nodes[node].program = wrapper.into();
+    }
+
+    /// Each node's name and role, as in `n1:voter n2:learner`.
+    pub async fn members(&self) -> String {
+        let nodes = self.client().status().await.map(|status| status.nodes).unwrap_or_default();
+        let role = |node: &latchq_client::api::Node| {
+            latchq_client::Word::word(node.role()).replace("leader", "voter").replace("follower", "voter")
+        };
+        nodes.iter().map(|node| format!("{}:{}", node.name, role(node))).collect::<Vec<_>>().join(" ")
+    }
+
     pub async fn started(mut self) -> Cluster {
         self.start().await.unwrap();
         self
@@ -94,6 +116,9 @@ impl Cluster {
         let mut command = Command::new(LATCHQ);
         command.args(line.split_whitespace()).args(more).current_dir(self.dir.path()).kill_on_drop(true);
         command.env("LATCHQ_SERVER", self.addresses()).env("USER", "ann");
+        if let Some(token) = &self.nodes[0].access.token {
+            command.env("LATCHQ_TOKEN", token).env("LATCHQ_CA_FILE", self.path("credentials/ca.pem"));
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -1,16 +1,21 @@
 //! Real `latchq` processes, with real disks and sockets. Each cluster has a loopback address of its own.
 
 mod api;
+mod backups;
 mod dead_letters;
+mod disks;
 mod failover;
+mod formats;
 mod handlers;
 mod harness;
 mod journal;
 mod latches;
+mod membership;
 mod node_pools;
 mod pause;
 mod pools;
 mod proxy;
 mod publishing;
 mod queues;
+mod security;
 mod starting;

@@ -104,6 +104,9 @@ async fn a_urls_status_is_its_outcome_on_a_kept_connection_and_no_header_can_be_
     let seen = requests.clone();
     let answer = move |ConnectInfo(from): ConnectInfo<std::net::SocketAddr>, headers: HeaderMap, body: String| async move {
         seen.lock().push((from, headers));
+        if body == "hang" {
+            std::future::pending::<()>().await;
+        }
         (StatusCode::from_bytes(body.as_bytes()).unwrap(), [("retry-after", "3600"), ("location", "/")], "because")
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -113,7 +116,8 @@ async fn a_urls_status_is_its_outcome_on_a_kept_connection_and_no_header_can_be_
         .into_make_service_with_connect_info::<std::net::SocketAddr>();
     tokio::spawn(axum::serve(listener, service).into_future());
 
-    let cluster = hosting(1, |_| format!("[[handler]]\nqueue = 'emails'\nurl = '{url}'\nmax = 1")).await;
+    let cluster =
+        hosting(1, |_| format!("[[handler]]\nqueue = 'emails'\nurl = '{url}'\nmax = 1\ntimeout = '2s'")).await;
     let (client, hostile) = (cluster.client(), "é\r\nX-Injected: 1");
     client.set_queue("emails", one_attempt()).await.unwrap();
     client.publish("emails", Message::new("200").key(hostile).header("trace:id", hostile)).await.unwrap();
@@ -125,9 +129,16 @@ async fn a_urls_status_is_its_outcome_on_a_kept_connection_and_no_header_can_be_
         (&dead[0]["reason"], &dead[1]["error"]),
         (&"rejected".into(), &"HTTP 500 Internal Server Error\nbecause".into())
     );
+    cluster.run("pause emails").await.ok();
+    cluster.run("resume emails").await.ok();
+    // The server may still be working on a request that timed out.
+    client.publish("emails", "hang").await.unwrap();
+    cluster.queue_until("emails", |queue| queue.dead == 4).await;
+    cluster.run("pause emails").await.failed(4, "lost sight of");
+
     let requests = requests.lock();
     let (first, headers) = &requests[0];
-    assert!(requests.len() == 6 && requests.iter().all(|(from, _)| from == first));
+    assert!(requests.len() == 7 && requests.iter().all(|(from, _)| from == first));
     assert_eq!([&headers["latchq-key"], &headers["latchq-header-trace%3aid"]], ["%C3%A9%0D%0AX-Injected: 1"; 2]);
     assert!(
         !headers.contains_key("x-injected") && headers["latchq-message-id"] == "1" && headers["latchq-attempt"] == "1"

@@ -26,7 +26,7 @@ impl Network {
                 peers.push(format!("{name}={}", listener.local_addr().unwrap()));
                 relays.spawn(relay(listener, *target, [from, to], isolated.subscribe()));
             }
-            node.peers = peers.join(",");
+            node.peers[1] = peers.join(",");
         }
         Network { isolated, _relays: relays }
     }

@@ -21,7 +21,7 @@ async fn a_node_refuses_a_directory_or_a_port_that_is_not_its_to_use() {
 
     cluster.stop().await.unwrap();
     assert_refuses(&cluster, &format!("--name n2 --dir n1 {any_ports}"), "belongs to node n1").await;
-    assert_refuses(&cluster, "--name n1 --dir n1 --peers n1=127.0.0.1:1,n2=127.0.0.1:2", "belongs to another cluster")
+    assert_refuses(&cluster, "--name n1 --dir n1 --listen 0.0.0.0:0", "make them with `latchq credentials init DIR`")
         .await;
     assert_refuses(
         &cluster,
@@ -34,35 +34,43 @@ async fn a_node_refuses_a_directory_or_a_port_that_is_not_its_to_use() {
 }
 
 #[tokio::test]
-async fn a_node_with_another_clusters_directory_or_an_empty_one_takes_no_part() {
+async fn a_node_with_another_clusters_directory_takes_no_part() {
     let (mut cluster, mut other) = tokio::join!(Cluster::of(3), Cluster::of(3));
     other.stop().await.unwrap();
     cluster.client().publish("orders", "m1").await.unwrap();
     cluster.nodes[0].end(Signal::SIGTERM).await.unwrap();
-    for (dir, saying) in [
-        (other.nodes[0].dir.clone(), "belongs to another cluster than n2, n3"),
-        (cluster.path("empty"), "is empty, but n2, n3 already belong"),
-    ] {
-        cluster.nodes[0].dir = dir;
-        cluster.nodes[0].start().unwrap();
-        assert_eq!(soon(cluster.nodes[0].exit()).await.unwrap().code(), Some(1));
-        assert!(cluster.nodes[0].output().lines().last().unwrap().contains(saying));
-    }
+    cluster.nodes[0].dir = other.nodes[0].dir.clone();
+    cluster.nodes[0].start().unwrap();
+    assert_eq!(soon(cluster.nodes[0].exit()).await.unwrap().code(), Some(1));
+    assert!(cluster.nodes[0].output().lines().last().unwrap().contains("belongs to another cluster than n2, n3"));
     assert_eq!(cluster.client().queue("orders").await.unwrap().ready, 1);
 }
 
 #[tokio::test]
 async fn a_node_with_no_peers_is_a_cluster_of_one() {
     let cluster = Cluster::plan(1);
-    let line = format!("node --dir data --listen {} --peer-listen 127.0.0.1:0", cluster.nodes[0].address);
+    let peer_address = cluster.nodes[0].peer_address;
+    let line = format!("node --dir data --listen {} --peer-listen {peer_address}", cluster.nodes[0].address);
     for published in 1..=2 {
         let node = Process(cluster.command(&line, &[]).env("LATCHQ_NAME", "solo").spawn().unwrap());
         eventually(async || cluster.client().status().await.is_ok()).await;
         assert_eq!(cluster.json("publish orders m").await["id"], published);
         assert_eq!(cluster.json("status").await["leader"], "solo");
+        assert_refuses(
+            &cluster,
+            &format!("--name n2 --dir n2 --listen 127.0.0.1:0 --peer-listen 127.0.0.1:0 --join {peer_address}"),
+            "accepts no other node",
+        )
+        .await;
         node.signal(Signal::SIGTERM);
         node.ended().await.ok();
     }
+    assert_refuses(
+        &cluster,
+        "--name solo --dir data --peers solo=127.0.0.1:1,n2=127.0.0.1:2",
+        "belongs to another cluster",
+    )
+    .await;
     cluster.run("status").await.failed(1, "check --server");
 }
 
@@ -82,4 +90,24 @@ async fn dev_runs_a_cluster_that_bench_can_measure_until_it_is_interrupted() {
 #[tokio::test]
 async fn the_demo_handles_every_message() {
     assert!(Cluster::plan(1).run("demo").await.ok().contains("5000 of 5000 messages are handled"));
+}
+
+#[tokio::test]
+async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
+    let mut cluster =
+        Cluster::plan(3).with_flags(&["--log-format", "json", "--election-timeout", "5s"]).started().await;
+    let at_start: Vec<_> = cluster.nodes.iter().map(|node| node.output()).collect();
+    cluster.run("bench --messages 20000").await.ok();
+    assert!(cluster.nodes.iter().map(|node| node.output()).eq(at_start));
+
+    cluster.nodes[0].end(Signal::SIGTERM).await.unwrap();
+    cluster.nodes[0].dir = cluster.nodes[1].dir.clone();
+    cluster.nodes[0].start().unwrap();
+    cluster.nodes[0].exit().await.unwrap();
+    let events: Vec<serde_json::Value> =
+        cluster.nodes[0].output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(
+        [&events[0]["message"], &events[0]["node"], &events[events.len() - 1]["level"]],
+        ["listening", "n1", "ERROR"]
+    );
 }

@@ -89,12 +89,3 @@ impl Machine {
         targets.iter().flat_map(|target| self.gated_by(target)).filter(|id| self.subscription(*id).live > 0).collect()
     }
 }
-
-impl Loss {
-    /// The part of the loss that the targets gate.
-    fn behind(&self, targets: &[Target]) -> Option<Loss> {
-        let mut loss = self.clone();
-        loss.deliveries.retain(|(declared, _)| declared.gates(&self.worker).iter().any(|gate| targets.contains(gate)));
-        (!loss.deliveries.is_empty()).then_some(loss)
-    }
-}

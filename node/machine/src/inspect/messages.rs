@@ -29,8 +29,9 @@ impl Machine {
     /// The first `most` waiting messages: the ready ones in the order of their grants, then the delayed, then the keyed.
     pub fn peek(&self, name: &str, most: u64) -> Result<Vec<MessagesView>, Refusal> {
         let queue = self.queue_id(name)?;
-        let lines = [Line::Suspect, Line::Ready, Line::Delayed, Line::Keyed];
-        let runs = lines.into_iter().flat_map(|line| self.line_from(Place::start(queue, line)));
+        let line = |line| self.line_from(Place::start(queue, line));
+        let delayed = self.delayed(queue).filter_map(|(_, place)| self.first_from(place));
+        let runs = line(Line::Suspect).chain(line(Line::Ready)).chain(delayed).chain(line(Line::Keyed));
         let mut left = most;
         let views = runs.map_while(|(place, span)| {
             let count = span.count().min(left);

@@ -12,10 +12,25 @@ pub(crate) use sharded::Sharded;
 
 use crate::Fault;
 
+/// A record's value as it was at the checkpoint. Encoding is left to the writer, so that `apply` does not wait for it.
+pub struct Value(Box<dyn FnOnce() -> Vec<u8> + Send>);
+
+impl Value {
+    pub(crate) fn later(encode: impl FnOnce() -> Vec<u8> + Send + 'static) -> Value {
+        Value(Box::new(encode))
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        self.0()
+    }
+}
+
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(Vec<u8>, Option<Value>);
+
 /// A table that a checkpoint writes and a restore reads.
 pub(crate) trait Stored {
     /// Emits each changed record as a key, and a value or `None` for a deletion.
-    fn take_changes(&mut self, emit: &mut dyn FnMut(Vec<u8>, Option<Vec<u8>>));
+    fn take_changes(&mut self, emit: Emit<'_>);
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault>;
 }
 

@@ -1,10 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Stored, decode, encode};
+use super::{Emit, Stored, Value, decode, encode};
 use crate::Fault;
 
 const PAGE_ITEMS: usize = 64;
@@ -24,13 +25,14 @@ pub(crate) struct Paged<K, V> {
 }
 
 struct Page<K, V> {
-    items: VecDeque<(K, V)>,
+    /// Shared with a checkpoint until that has encoded it, and copied if it must change before then.
+    items: Arc<VecDeque<(K, V)>>,
     /// Given when the page is first stored.
     id: Option<u64>,
     changed: bool,
 }
 
-impl<K: Ord + Copy, V> Page<K, V> {
+impl<K: Ord + Copy, V: Clone> Page<K, V> {
     fn find(&self, key: &K) -> Result<usize, usize> {
         // Queues mostly work at the two ends.
         match (self.items.front(), self.items.back()) {
@@ -41,10 +43,11 @@ impl<K: Ord + Copy, V> Page<K, V> {
         }
     }
 
-    fn mark(&mut self, bound: &K, changed_bounds: &mut BTreeSet<K>) {
+    fn change(&mut self, bound: &K, changed_bounds: &mut BTreeSet<K>) -> &mut VecDeque<(K, V)> {
         if !std::mem::replace(&mut self.changed, true) {
             changed_bounds.insert(*bound);
         }
+        Arc::make_mut(&mut self.items)
     }
 }
 
@@ -55,7 +58,7 @@ impl<K, V> Default for Paged<K, V> {
     }
 }
 
-impl<K: Ord + Copy, V> Paged<K, V> {
+impl<K: Ord + Copy, V: Clone> Paged<K, V> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -68,8 +71,7 @@ impl<K: Ord + Copy, V> Paged<K, V> {
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         let (bound, page) = self.pages.range_mut(..=key).next_back()?;
         let at = page.find(key).ok()?;
-        page.mark(bound, &mut self.changed_bounds);
-        Some(&mut page.items[at].1)
+        Some(&mut page.change(bound, &mut self.changed_bounds)[at].1)
     }
 
     /// Adds an item whose key is not yet in the map.
@@ -79,24 +81,23 @@ impl<K: Ord + Copy, V> Paged<K, V> {
             return self.insert(key, value);
         };
         let at = page.find(&key).expect_err("a key was inserted twice");
-        page.mark(bound, &mut self.changed_bounds);
-        if page.items.len() == page.items.capacity() {
-            page.items.reserve_exact(GROWTH_ITEMS);
+        let items = page.change(bound, &mut self.changed_bounds);
+        if items.len() == items.capacity() {
+            items.reserve_exact(GROWTH_ITEMS);
         }
-        page.items.insert(at, (key, value));
+        items.insert(at, (key, value));
         self.len += 1;
-        if page.items.len() == PAGE_ITEMS + GROWTH_ITEMS {
+        if items.len() == PAGE_ITEMS + GROWTH_ITEMS {
             // Appends leave full pages behind them.
-            let keep = if at + 1 == page.items.len() { PAGE_ITEMS } else { PAGE_ITEMS / 2 };
-            let items = page.items.split_off(keep);
-            page.items.shrink_to_fit();
-            self.add_page(items[0].0, Page { items, id: None, changed: true });
+            let upper = items.split_off(if at + 1 == items.len() { PAGE_ITEMS } else { PAGE_ITEMS / 2 });
+            items.shrink_to_fit();
+            self.add_page(upper[0].0, Page { items: upper.into(), id: None, changed: true });
         }
     }
 
     fn lower_first_bound(&mut self, bound: K) {
         let (old_bound, page) =
-            self.pages.pop_first().unwrap_or((bound, Page { items: VecDeque::new(), id: None, changed: true }));
+            self.pages.pop_first().unwrap_or((bound, Page { items: Arc::default(), id: None, changed: true }));
         self.changed_bounds.remove(&old_bound);
         self.add_page(bound, Page { changed: true, ..page });
     }
@@ -108,17 +109,16 @@ impl<K: Ord + Copy, V> Paged<K, V> {
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let (&bound, page) = self.pages.range_mut(..=key).next_back()?;
-        let (_, value) = page.items.remove(page.find(key).ok()?)?;
+        let at = page.find(key).ok()?;
+        let items = page.change(&bound, &mut self.changed_bounds);
+        let (_, value) = items.remove(at)?;
         self.len -= 1;
-        if page.items.is_empty() {
+        if items.is_empty() {
             self.dropped_page_ids.extend(page.id);
             self.changed_bounds.remove(&bound);
             self.pages.remove(&bound);
-        } else {
-            page.mark(&bound, &mut self.changed_bounds);
-            if page.items.len() + PAGE_ITEMS * 3 / 4 < page.items.capacity() {
-                page.items.shrink_to_fit();
-            }
+        } else if items.len() + PAGE_ITEMS * 3 / 4 < items.capacity() {
+            items.shrink_to_fit();
         }
         Some(value)
     }
@@ -147,17 +147,21 @@ impl<K: Ord + Copy, V> Paged<K, V> {
             let (Ok(at) | Err(at)) = page.find(&key);
             page.items.range(at..)
         });
-        let later = self.pages.range((Excluded(key), Unbounded)).flat_map(|(_, page)| &page.items);
+        let later = self.pages.range((Excluded(key), Unbounded)).flat_map(|(_, page)| page.items.iter());
         within.chain(later).map(|(key, value)| (*key, value))
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &V)> {
-        self.pages.values().flat_map(|page| &page.items).map(|(key, value)| (*key, value))
+        self.pages.values().flat_map(|page| page.items.iter()).map(|(key, value)| (*key, value))
     }
 }
 
-impl<K: Ord + Copy + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Paged<K, V> {
-    fn take_changes(&mut self, emit: &mut dyn FnMut(Vec<u8>, Option<Vec<u8>>)) {
+impl<K, V> Stored for Paged<K, V>
+where
+    K: Ord + Copy + Serialize + DeserializeOwned + Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    fn take_changes(&mut self, emit: Emit<'_>) {
         for id in self.dropped_page_ids.drain(..) {
             emit(encode(&id), None);
         }
@@ -168,7 +172,8 @@ impl<K: Ord + Copy + Serialize + DeserializeOwned, V: Serialize + DeserializeOwn
                 self.next_page_id += 1;
                 self.next_page_id
             });
-            emit(encode(&id), Some(encode(&page.items)));
+            let items = page.items.clone();
+            emit(encode(&id), Some(Value::later(move || encode(&items))));
         }
     }
 
@@ -178,7 +183,7 @@ impl<K: Ord + Copy + Serialize + DeserializeOwned, V: Serialize + DeserializeOwn
         let bound = items.front().ok_or(Fault::UnknownRecord)?.0;
         self.len += items.len();
         self.next_page_id = self.next_page_id.max(id);
-        self.pages.insert(bound, Page { items, id: Some(id), changed: false });
+        self.pages.insert(bound, Page { items: items.into(), id: Some(id), changed: false });
         Ok(())
     }
 }
@@ -199,7 +204,7 @@ mod tests {
             for (step, key) in steps {
                 match step {
                     0 => {
-                        paged.take_changes(&mut |key, value| drop(disk.insert(key, value)));
+                        paged.take_changes(&mut |key, value| drop(disk.insert(key, value.map(Value::encode))));
                         paged = Paged::default();
                         for (key, value) in &disk {
                             value.iter().for_each(|value| paged.load(key, value).unwrap());

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut, RangeBounds};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Stored, decode, encode};
+use super::{Emit, Stored, Value, decode, encode};
 use crate::Fault;
 
 /// A map that stores each row as a record of its own. It suits rows that are large or few.
@@ -81,11 +81,12 @@ impl<K: Ord + Clone, V> IndexMut<&K> for Rows<K, V> {
 }
 
 impl<K: Ord + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Rows<K, V> {
-    fn take_changes(&mut self, emit: &mut dyn FnMut(Vec<u8>, Option<Vec<u8>>)) {
+    fn take_changes(&mut self, emit: Emit<'_>) {
         for key in std::mem::take(&mut self.changed) {
             let value = self.rows.get_mut(&key).map(|row| {
                 row.changed = false;
-                encode(&row.value)
+                let encoded = encode(&row.value);
+                Value::later(|| encoded)
             });
             emit(encode(&key), value);
         }

@@ -323,6 +323,7 @@ impl Runner {
             first_token: token(body),
             count: 1,
             outcome: outcome.clone(),
+            abandoned: arguments.keys.contains_key("abandoned"),
         });
         self.report(&first, Report { settlements: settlements.collect(), ..Report::default() });
     }
@@ -352,7 +353,12 @@ impl Runner {
                 let (_, renewal, _) = self.replica.machine.leases().find(|(id, ..)| *id == worker).unwrap();
                 Command::Expire { worker, renewal: renewal - arguments.number("renewals_ago").unwrap_or(0) }
             }
-            "open_producer" => Command::OpenProducer,
+            "open_producer" => Command::OpenProducer { producer: 1 },
+            "disk_low" => Command::DiskLow { node: arguments.words.first().cloned() },
+            "restore" => {
+                self.replica.machine.begin_anew(self.now());
+                return self.replica.restart();
+            }
             "produce" => {
                 let parts = vec![arguments.part(first, &arguments.words[1..])];
                 Command::Produce { producer: 1, sequence: arguments.number("sequence").unwrap(), confirmed: 0, parts }

@@ -248,7 +248,10 @@ impl World {
                 }
                 self.report(
                     worker,
-                    Report { settlements: vec![Settlement { first_token, count, outcome }], ..Report::default() },
+                    Report {
+                        settlements: vec![Settlement { first_token, count, outcome, abandoned: nth == 1 }],
+                        ..Report::default()
+                    },
                 );
             }
             Step::Recall { worker, nth } => {
@@ -435,7 +438,8 @@ fn a_replica_stops_on_rules_that_it_does_not_know() {
     let mut entry = Entry::encode(EPOCH, Witness::default(), [].into_iter()).to_vec();
     entry[0] = VERSION + 1;
     assert!(matches!(Entry::decode(&entry), Err(Fault::UnknownVersion(_))));
-    let (key, Some(mut totals)) = Machine::default().take_changes().remove(0) else { panic!() };
+    let (key, totals) = Machine::default().take_changes().remove(0);
+    let mut totals = totals.unwrap().encode();
     totals[0] = VERSION + 1;
     assert!(matches!(Machine::restore([(key, totals)]), Err(Fault::UnknownVersion(_))));
 }

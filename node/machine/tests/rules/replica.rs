@@ -41,7 +41,7 @@ impl Replica {
     pub fn checkpoint(&mut self) {
         for (key, value) in self.machine.take_changes() {
             match value {
-                Some(value) => self.records.insert(key, value),
+                Some(value) => self.records.insert(key, value.encode()),
                 None => self.records.remove(&key),
             };
         }

@@ -1,21 +1,49 @@
 use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt};
 use latchq_machine::{self as machine, Action};
 use latchq_proto::v1::cluster_service_server::ClusterService;
 use latchq_proto::v1::*;
-use openraft::async_runtime::WatchReceiver;
-use tonic::{Request, Response};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status};
 
-use super::status::invalid;
-use super::{Answer, Api, parse, render};
+use super::status::{invalid, unavailable, with_reason};
+use super::{Answer, Api, Responses, parse, render};
+use crate::membership::{self, Petition, Ruling};
 use crate::peer;
+
+impl Api {
+    /// Returns the leader's name.
+    async fn petition(&self, petition: Petition) -> Result<String, Status> {
+        self.0.catch_up().await?;
+        let leader = self.0.leader.borrow().clone().ok_or_else(|| unavailable("the leader has changed"))?;
+        let ruling = match leader.id == self.0.id {
+            true => membership::rule(self.0.clone(), petition).await,
+            false => self
+                .0
+                .links
+                .to(leader.id, &leader.member)
+                .petition(petition)
+                .await
+                .map_err(|status| unavailable(status.message()))?,
+        };
+        match ruling {
+            Ruling::Granted(leader) => Ok(leader),
+            Ruling::NotYet(why) => Err(unavailable(why)),
+            Ruling::Unknown(why) => Err(with_reason(Code::NotFound, "UNKNOWN_NAME", why)),
+            Ruling::Refused(why) => Err(with_reason(Code::FailedPrecondition, "NEEDED_FOR_QUORUM", why)),
+        }
+    }
+}
 
 #[tonic::async_trait]
 impl ClusterService for Api {
-    async fn get_status(&self, _: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        let cluster = &self.0;
+    type BackupStream = Responses<BackupResponse>;
+
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        let (cluster, _) = (&self.0, self.admit(request)?);
         // It waits out a failover. Without a quorum, what this node can see is still worth telling.
         let leader = cluster.catch_up().await.ok().and_then(|()| cluster.leader.borrow().clone());
-        let membership = cluster.raft.metrics().borrow_watched().membership_config.clone();
+        let membership = cluster.metrics().membership_config;
         let mut members: Vec<_> = membership.nodes().map(|(id, member)| (Some(*id), member)).collect();
         if members.is_empty() {
             members.extend(cluster.config.peers.0.iter().map(|member| (None, member)));
@@ -24,38 +52,85 @@ impl ClusterService for Api {
 
         let (leader_id, voters): (_, Vec<_>) =
             (leader.as_ref().map(|leader| leader.id), membership.voter_ids().collect());
-        let mut nodes = Vec::new();
-        let probes = join_all(members.iter().map(|(_, member)| peer::probe(cluster, member)).collect::<Vec<_>>()).await;
-        for ((id, member), probed) in members.into_iter().zip(probes) {
-            let probed = probed.filter(|probed| id.is_none_or(|id| id == probed.id));
-            let role = match &probed {
-                None => Role::Unreachable,
-                Some(probed) if Some(probed.id) == leader_id => Role::Leader,
-                Some(probed) if voters.contains(&probed.id) => Role::Follower,
-                Some(_) => Role::Learner,
-            };
-            let (applied, purged, term) =
-                probed.map_or((None, None, 0), |probed| (probed.applied, probed.purged, probed.term));
-            nodes.push(Node {
+        let probes =
+            join_all(members.iter().map(|(id, member)| peer::try_probe(cluster, *id, member)).collect::<Vec<_>>())
+                .await;
+        let nodes = members.into_iter().zip(probes).map(|((id, member), probed)| {
+            let known = Node {
                 name: member.name.clone(),
+                address: cluster.links.address(id, member),
+                role: Role::Unreachable.into(),
+                ..Default::default()
+            };
+            let Some(probed) = probed.ok().filter(|probed| id.is_none_or(|id| id == probed.id)) else { return known };
+            let role = match probed.id {
+                id if Some(id) == leader_id => Role::Leader,
+                id if voters.contains(&id) => Role::Follower,
+                _ => Role::Learner,
+            };
+            let (free_bytes, reserve_bytes) = (Some(probed.room.free_bytes), Some(probed.room.reserve_bytes));
+            Node {
                 role: role.into(),
-                address: cluster.links.address(member).to_owned(),
-                applied,
-                purged,
-                term,
-            });
-        }
-        Ok(Response::new(GetStatusResponse { leader: leader.map(|leader| leader.member.name), nodes }))
+                applied: probed.applied,
+                purged: probed.purged,
+                term: probed.term,
+                free_bytes,
+                reserve_bytes,
+                ..known
+            }
+        });
+        let disk_low = cluster.state.lock().machine().disk_low().map(str::to_owned);
+        Ok(Response::new(GetStatusResponse {
+            leader: leader.map(|leader| leader.member.name),
+            nodes: nodes.collect(),
+            disk_low,
+        }))
     }
 
-    async fn list_pools(&self, _: Request<ListPoolsRequest>) -> Answer<ListPoolsResponse> {
+    async fn remove_node(&self, request: Request<RemoveNodeRequest>) -> Answer<RemoveNodeResponse> {
+        self.petition(Petition::Remove(parse::name("node", self.admit(request)?.1.node).map_err(invalid)?)).await?;
+        Ok(Response::new(RemoveNodeResponse {}))
+    }
+
+    async fn transfer_leader(&self, request: Request<TransferLeaderRequest>) -> Answer<TransferLeaderResponse> {
+        let node =
+            Some(self.admit(request)?.1.node).filter(|node| !node.is_empty()).map(|node| parse::name("node", node));
+        Ok(Response::new(TransferLeaderResponse {
+            leader: self.petition(Petition::Transfer(node.transpose().map_err(invalid)?)).await?,
+        }))
+    }
+
+    async fn can_stop(&self, request: Request<CanStopRequest>) -> Answer<CanStopResponse> {
+        self.petition(Petition::CanStop(parse::name("node", self.admit(request)?.1.node).map_err(invalid)?)).await?;
+        Ok(Response::new(CanStopResponse {}))
+    }
+
+    async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
+        let (cluster, (caller, _)) = (self.0.clone(), self.admit(request)?);
+        cluster.catch_up().await?;
+        let archive = async move {
+            let files = cluster.state.take_snapshot().await?.snapshot;
+            // A backup of damaged files would be found out only when it is needed.
+            let files = tokio::task::spawn_blocking(|| files.verify().map(|()| files)).await??;
+            let total_bytes = files.bytes()?;
+            std::io::Result::Ok(
+                ReceiverStream::new(files.archive()).map_ok(move |data| BackupResponse { data, total_bytes }),
+            )
+        };
+        let failed =
+            |error| with_reason(Code::DataLoss, "BACKUP_FAILED", format!("this node cannot make a backup: {error}"));
+        self.stream(&caller, futures::stream::once(archive).try_flatten().map(move |piece| piece.map_err(failed)))
+    }
+
+    async fn list_pools(&self, request: Request<ListPoolsRequest>) -> Answer<ListPoolsResponse> {
+        self.admit(request)?;
         let mut pools: Vec<_> = self.0.read(|machine| Ok(machine.workers().map(render::pool).collect())).await?;
         pools.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Response::new(ListPoolsResponse { pools }))
     }
 
     async fn set_pool(&self, request: Request<SetPoolRequest>) -> Answer<SetPoolResponse> {
-        let SetPoolRequest { request_id, worker, change, reset } = request.into_inner();
+        let SetPoolRequest { request_id, worker, change, reset } = self.admit(request)?.1;
         let PoolOverride { consumer, min, max, idle_timeout_ms } = change.unwrap_or_default();
         let action = Action::SetPool {
             worker: parse::name("worker", worker).map_err(invalid)?,

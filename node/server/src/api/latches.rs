@@ -118,7 +118,7 @@ impl LatchService for Api {
     type WatchLatchStream = Responses<WatchLatchResponse>;
 
     async fn pause(&self, request: Request<PauseRequest>) -> Answer<PauseResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let (id, no_wait, longest) =
             (request.request_id, request.no_wait, request.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
         let pause = parse_pause(request).map_err(invalid)?;
@@ -126,21 +126,19 @@ impl LatchService for Api {
         let mut drain = None;
         if !no_wait {
             let states = follow_drain(self.0.clone(), pause.targets, pause.hold, revision);
-            timeout(longest, states.try_for_each(|state| std::future::ready(Ok(drain = Some(state)))))
-                .await
-                .unwrap_or(Ok(()))?;
+            timeout(longest, states.map_ok(|state| drain = Some(state)).try_collect::<()>()).await.unwrap_or(Ok(()))?;
         }
         Ok(Response::new(PauseResponse { revision, drain }))
     }
 
     async fn watch_drain(&self, request: Request<WatchDrainRequest>) -> Answer<Self::WatchDrainStream> {
-        let WatchDrainRequest { targets, hold, revision } = request.into_inner();
+        let (caller, WatchDrainRequest { targets, hold, revision }) = self.admit(request)?;
         let states = follow_drain(self.0.clone(), parse::targets(targets).map_err(invalid)?, hold, revision);
-        self.stream(states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }))
+        self.stream(&caller, states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }))
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Answer<ResumeResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let (targets, by) =
             (parse::targets(request.targets).map_err(invalid)?, parse::owner(request.owner).map_err(invalid)?);
         let mut holds = Vec::from_iter(parse::names("hold", request.holds, limits::HOLDS).map_err(invalid)?);
@@ -156,7 +154,7 @@ impl LatchService for Api {
     }
 
     async fn create_latch(&self, request: Request<CreateLatchRequest>) -> Answer<CreateLatchResponse> {
-        let CreateLatchRequest { request_id, latch, parties, open_after_ms, owner } = request.into_inner();
+        let CreateLatchRequest { request_id, latch, parties, open_after_ms, owner } = self.admit(request)?.1;
         let parties = parse::names("party", parties, limits::HOLDS).map_err(invalid)?;
         let arming = Arming { parties, open_after: parse::duration("latch's timer", open_after_ms).map_err(invalid)? };
         let latch =
@@ -165,7 +163,7 @@ impl LatchService for Api {
     }
 
     async fn open_latch(&self, request: Request<OpenLatchRequest>) -> Answer<OpenLatchResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let (target, by) =
             (parse::target(request.target).map_err(invalid)?, parse::owner(request.owner).map_err(invalid)?);
         if !matches!(target.kind, machine::TargetKind::Named | machine::TargetKind::Cluster) {
@@ -176,7 +174,7 @@ impl LatchService for Api {
     }
 
     async fn arrive(&self, request: Request<ArriveRequest>) -> Answer<ArriveResponse> {
-        let ArriveRequest { request_id, latch, party, owner } = request.into_inner();
+        let ArriveRequest { request_id, latch, party, owner } = self.admit(request)?.1;
         let party = parse::name("party", party).map_err(invalid)?;
         let latch =
             self.change_named(request_id, latch, owner, |latch, by| Action::Arrive { latch, party, by }).await?;
@@ -184,35 +182,37 @@ impl LatchService for Api {
     }
 
     async fn reset_latch(&self, request: Request<ResetLatchRequest>) -> Answer<ResetLatchResponse> {
-        let ResetLatchRequest { request_id, latch, owner } = request.into_inner();
+        let ResetLatchRequest { request_id, latch, owner } = self.admit(request)?.1;
         let latch = self.change_named(request_id, latch, owner, |latch, by| Action::ResetLatch { latch, by }).await?;
         Ok(Response::new(ResetLatchResponse { latch }))
     }
 
     async fn delete_latch(&self, request: Request<DeleteLatchRequest>) -> Answer<DeleteLatchResponse> {
-        let DeleteLatchRequest { request_id, latch, owner } = request.into_inner();
+        let DeleteLatchRequest { request_id, latch, owner } = self.admit(request)?.1;
         self.change_named(request_id, latch, owner, |latch, by| Action::DeleteLatch { latch, by }).await?;
         Ok(Response::new(DeleteLatchResponse {}))
     }
 
     async fn get_latch(&self, request: Request<GetLatchRequest>) -> Answer<GetLatchResponse> {
-        let target = parse::target(request.into_inner().target).map_err(invalid)?;
+        let target = parse::target(self.admit(request)?.1.target).map_err(invalid)?;
         let (latch, revision) = self.0.read(|machine| Ok((machine.latch(&target)?, machine.revision()))).await?;
         Ok(Response::new(GetLatchResponse { latch: Some(render::latch(latch)), revision }))
     }
 
-    async fn list_latches(&self, _: Request<ListLatchesRequest>) -> Answer<ListLatchesResponse> {
-        let latches = self.0.read(|machine| Ok(machine.latches().map(render::latch).collect())).await?;
+    async fn list_latches(&self, request: Request<ListLatchesRequest>) -> Answer<ListLatchesResponse> {
+        let (caller, _) = self.admit(request)?;
+        let mut latches: Vec<_> = self.0.read(|machine| Ok(machine.latches().map(render::latch).collect())).await?;
+        latches.retain(|latch| caller.sees_target(latch.target.as_ref()));
         Ok(Response::new(ListLatchesResponse { latches }))
     }
 
     async fn watch_latch(&self, request: Request<WatchLatchRequest>) -> Answer<Self::WatchLatchStream> {
-        let WatchLatchRequest { target, after_revision: mut seen } = request.into_inner();
+        let (caller, WatchLatchRequest { target, after_revision: mut seen }) = self.admit(request)?;
         let (cluster, target) = (self.0.clone(), parse::target(target).map_err(invalid)?);
         if cluster.read(|machine| Ok(machine.revision())).await? < seen {
             return Err(invalid("the history has not reached that revision"));
         }
-        self.stream(async_stream::try_stream! {
+        self.stream(&caller, async_stream::try_stream! {
             let (mut applied, mut leaderless) = (cluster.state.watch_applied(), std::pin::pin!(cluster.leaderless()));
             let mut sent = None;
             loop {
@@ -232,14 +232,17 @@ impl LatchService for Api {
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Answer<GetHistoryResponse> {
-        let GetHistoryRequest { target, limit } = request.into_inner();
+        let (caller, GetHistoryRequest { target, limit }) = self.admit(request)?;
         let target = target.map(|target| parse::target(Some(target))).transpose().map_err(invalid)?;
         let read = self.0.read(|machine| {
             let events = machine
                 .events_newest_first()
                 .filter(|(_, event)| target.as_ref().is_none_or(|target| *target == event.target));
-            let mut events: Vec<_> =
-                events.take(if limit == 0 { usize::MAX } else { limit as usize }).map(render::event).collect();
+            let mut events: Vec<_> = events
+                .map(render::event)
+                .filter(|event| caller.sees_target(event.target.as_ref()))
+                .take(if limit == 0 { usize::MAX } else { limit as usize })
+                .collect();
             events.reverse();
             // A deleted latch still has a history, but a misspelt name has neither.
             target.as_ref().filter(|_| events.is_empty()).map(|target| machine.latch(target)).transpose()?;

@@ -1,5 +1,6 @@
 //! The public gRPC services.
 
+mod access;
 mod cluster;
 mod latches;
 mod parse;
@@ -10,6 +11,7 @@ pub(crate) mod status;
 mod stored;
 mod work;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -27,6 +29,7 @@ use tonic_health::ServingStatus;
 
 use crate::Error;
 use crate::cluster::Cluster;
+use crate::membership::CAUGHT_UP_ENTRIES;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Responses<T> = BoxStream<'static, Result<T, Status>>;
@@ -35,29 +38,55 @@ type Responses<T> = BoxStream<'static, Result<T, Status>>;
 struct Api(Arc<Cluster>);
 
 impl Api {
-    /// Ends a stream when the node stops, so that its client moves on at once.
+    /// Ends a stream when its token is revoked, or when the node stops, so that its client moves on at once.
     fn stream<T: Send + 'static>(
         &self,
+        caller: &access::Caller,
         responses: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Answer<Responses<T>> {
-        let stopping = self.0.stopping.clone();
-        let responses = responses.take_until(stopping.clone().cancelled_owned());
-        let farewell = futures::stream::once(async move {
-            stopping.is_cancelled().then(|| Err(status::unavailable("this node is stopping")))
-        });
-        Ok(Response::new(responses.chain(farewell.filter_map(std::future::ready)).boxed()))
+        let (stopping, revoked) = (self.0.stopping.clone(), self.revoked(caller));
+        Ok(Response::new(Box::pin(async_stream::stream! {
+            let (mut responses, mut stopped, mut revoked) = (pin!(responses), pin!(stopping.cancelled()), pin!(revoked));
+            loop {
+                let response = tokio::select! {
+                    biased;
+                    status = &mut revoked => Some(Err(status)),
+                    () = &mut stopped => Some(Err(status::unavailable("this node is stopping"))),
+                    response = responses.next() => response,
+                };
+                let Some(response) = response else { break };
+                let failed = response.is_err();
+                yield response;
+                if failed {
+                    break;
+                }
+            }
+        })))
     }
+}
+
+/// A voter that knows a leader, and has applied about all that it knows to be committed.
+fn is_ready(cluster: &Cluster) -> bool {
+    let metrics = cluster.metrics();
+    let caught_up = metrics.last_applied.map(|applied| applied.index + CAUGHT_UP_ENTRIES)
+        >= metrics.cluster_committed.map(|id| id.index);
+    cluster.leader.borrow().is_some() && caught_up && metrics.membership_config.voter_ids().any(|id| id == cluster.id)
 }
 
 pub(crate) fn routes(cluster: Arc<Cluster>, duties: &mut JoinSet<Result<(), Error>>) -> Result<Routes, Error> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    let mut leader = cluster.leader.subscribe();
+    let watched = cluster.clone();
+    futures::FutureExt::now_or_never(health.set_service_status("", ServingStatus::NotServing));
     duties.spawn(async move {
+        let mut was_ready = false;
         loop {
-            let status =
-                if leader.borrow_and_update().is_some() { ServingStatus::Serving } else { ServingStatus::NotServing };
-            health.set_service_status("", status).await;
-            leader.changed().await.map_err(Error::new)?;
+            if is_ready(&watched) != was_ready {
+                was_ready = !was_ready;
+                health
+                    .set_service_status("", if was_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+                    .await;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
     });
     let reflection = || {

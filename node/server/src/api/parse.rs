@@ -156,7 +156,12 @@ pub fn settlements(settlements: Vec<v1::Settlement>) -> Parsed<Vec<Settlement>> 
             (v1::Outcome::Reject, _) => Outcome::Reject { error },
             (v1::Outcome::GiveBack, _) => Outcome::GiveBack,
         };
-        Ok(Settlement { first_token: settlement.first_token, count: settlement.count, outcome })
+        Ok(Settlement {
+            first_token: settlement.first_token,
+            count: settlement.count,
+            outcome,
+            abandoned: settlement.abandoned,
+        })
     };
     settlements.into_iter().map(settlement).collect()
 }

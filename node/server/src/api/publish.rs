@@ -9,6 +9,7 @@ use latchq_proto::v1::publish_service_server::PublishService;
 use latchq_proto::v1::*;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::access::Caller;
 use super::status::{invalid, unexpected};
 use super::{Answer, Api, Responses, parse, render};
 use crate::cluster::Cluster;
@@ -25,41 +26,44 @@ impl PublishService for Api {
     type ProduceStream = Responses<ProduceResponse>;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Answer<PublishResponse> {
-        let part = parse::parts(vec![request.into_inner().part.unwrap_or_default()]).map_err(invalid)?.remove(0);
+        let part = parse::parts(vec![self.admit(request)?.1.part.unwrap_or_default()]).map_err(invalid)?.remove(0);
         let results = results(self.0.act(None, Action::Publish(part)).await?)?;
         Ok(Response::new(PublishResponse {
             placements: results.into_iter().flat_map(|result| result.placements).collect(),
         }))
     }
 
-    async fn open_producer(&self, _: Request<OpenProducerRequest>) -> Answer<OpenProducerResponse> {
-        match self.0.commit(Command::OpenProducer).await? {
-            Reply::Producer(producer_id) => Ok(Response::new(OpenProducerResponse { producer_id })),
-            other => Err(unexpected(other)),
-        }
+    async fn open_producer(&self, request: Request<OpenProducerRequest>) -> Answer<OpenProducerResponse> {
+        self.admit(request)?;
+        let producer = rand::random();
+        self.0.commit(Command::OpenProducer { producer }).await?;
+        Ok(Response::new(OpenProducerResponse { producer_id: producer }))
     }
 
     async fn produce(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStream> {
-        let (cluster, mut batches) = (self.0.clone(), request.into_inner());
-        self.stream(async_stream::try_stream! {
-            let (mut unconfirmed, mut more) = (FuturesOrdered::new(), true);
-            loop {
-                let has_room = unconfirmed.len() < limits::UNCONFIRMED_BATCHES;
-                let event = tokio::select! {
-                    biased;
-                    Some(response) = unconfirmed.next() => Event::Committed(response),
-                    batch = batches.message(), if more && has_room => Event::Received(batch),
-                    else => break,
-                };
-                match event {
-                    Event::Committed(response) => yield response?,
-                    Event::Received(batch) => match batch? {
-                        Some(batch) => unconfirmed.push_back(submit(&cluster, batch).await?),
-                        None => more = false,
-                    },
+        let (cluster, (caller, mut batches)) = (self.0.clone(), self.admit(request)?);
+        self.stream(
+            &caller.clone(),
+            async_stream::try_stream! {
+                let (mut unconfirmed, mut more) = (FuturesOrdered::new(), true);
+                loop {
+                    let has_room = unconfirmed.len() < limits::UNCONFIRMED_BATCHES;
+                    let event = tokio::select! {
+                        biased;
+                        Some(response) = unconfirmed.next() => Event::Committed(response),
+                        batch = batches.message(), if more && has_room => Event::Received(batch),
+                        else => break,
+                    };
+                    match event {
+                        Event::Committed(response) => yield response?,
+                        Event::Received(batch) => match batch? {
+                            Some(batch) => unconfirmed.push_back(submit(&cluster, &caller, batch).await?),
+                            None => more = false,
+                        },
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 }
 
@@ -71,10 +75,28 @@ enum Event {
 /// Returns once the batch is admitted, with the wait for its commit.
 async fn submit(
     cluster: &Arc<Cluster>,
+    caller: &Caller,
     batch: ProduceRequest,
 ) -> Result<BoxFuture<'static, Result<ProduceResponse, Status>>, Status> {
     let ProduceRequest { producer_id: producer, sequence, confirmed, parts } = batch;
-    let parts = parse::parts(parts).map_err(invalid)?;
+    // A part that the token does not reach is refused alone, like one whose queue is full.
+    let denials: Vec<_> = parts.iter().map(|part| caller.may_publish([part]).err()).collect();
+    let allowed = parts.into_iter().zip(&denials).filter_map(|(part, denial)| denial.is_none().then_some(part));
+    let parts = parse::parts(allowed.collect()).map_err(invalid)?;
     let committed = cluster.submit(&Command::Produce { producer, sequence, confirmed, parts }).await?;
-    Ok(Box::pin(async move { Ok(ProduceResponse { sequence, results: results(committed.await?.1)? }) }))
+    Ok(Box::pin(async move {
+        let mut results = results(committed.await?.1)?.into_iter();
+        let results = denials.into_iter().filter_map(|denial| match denial {
+            Some(status) => {
+                let refusal = Refusal {
+                    code: status.code().into(),
+                    reason: "DENIED".to_owned(),
+                    message: status.message().to_owned(),
+                };
+                Some(PartResult { refusal: Some(refusal), ..Default::default() })
+            }
+            None => results.next(),
+        });
+        Ok(ProduceResponse { sequence, results: results.collect() })
+    }))
 }

@@ -37,9 +37,17 @@ fn parse_job(request: &StartJobRequest) -> Result<machine::JobKind, String> {
 #[tonic::async_trait]
 impl QueueService for Api {
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Answer<ListQueuesResponse> {
-        let after = request.into_inner().after;
-        let page: Vec<_> =
-            self.0.read(|machine| Ok(machine.queues_after(&after).take(limits::PAGE_ITEMS).collect())).await?;
+        let (caller, ListQueuesRequest { after }) = self.admit(request)?;
+        let page: Vec<_> = self
+            .0
+            .read(|machine| {
+                Ok(machine
+                    .queues_after(&after)
+                    .filter(|queue| caller.sees(&queue.name))
+                    .take(limits::PAGE_ITEMS)
+                    .collect())
+            })
+            .await?;
         let (more, now) = (page.len() == limits::PAGE_ITEMS, self.0.clock.now());
         Ok(Response::new(ListQueuesResponse {
             queues: page.into_iter().map(|queue| render::queue(queue, now)).collect(),
@@ -48,13 +56,13 @@ impl QueueService for Api {
     }
 
     async fn get_queue(&self, request: Request<GetQueueRequest>) -> Answer<GetQueueResponse> {
-        let name = queue_name(request.into_inner().queue)?;
+        let name = queue_name(self.admit(request)?.1.queue)?;
         let queue = self.0.read(|machine| machine.queue(&name)).await?;
         Ok(Response::new(GetQueueResponse { queue: Some(render::queue(queue, self.0.clock.now())) }))
     }
 
     async fn set_queue(&self, request: Request<SetQueueRequest>) -> Answer<SetQueueResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let (name, change) =
             (queue_name(request.queue)?, parse::settings(request.settings.unwrap_or_default()).map_err(invalid)?);
         self.0.act(request.request_id, Action::SetQueue { queue: name.clone(), change }).await?;
@@ -63,7 +71,7 @@ impl QueueService for Api {
     }
 
     async fn peek_queue(&self, request: Request<PeekQueueRequest>) -> Answer<PeekQueueResponse> {
-        let PeekQueueRequest { queue, limit } = request.into_inner();
+        let PeekQueueRequest { queue, limit } = self.admit(request)?.1;
         limits::check_count("messages to peek at", limit as usize, limits::PAGE_ITEMS).map_err(invalid)?;
         let (name, limit) = (queue_name(queue)?, if limit == 0 { DEFAULT_PEEK } else { limit });
         let views = self.0.read(|machine| machine.peek(&name, limit.into())).await?;
@@ -71,7 +79,7 @@ impl QueueService for Api {
     }
 
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let kind = parse_job(&request).map_err(invalid)?;
         match self.0.act(request.request_id, Action::StartJob { queue: queue_name(request.queue)?, kind }).await? {
             Reply::Job(JobId(job_id)) => Ok(Response::new(StartJobResponse { job_id })),
@@ -80,8 +88,8 @@ impl QueueService for Api {
     }
 
     async fn wait_job(&self, request: Request<WaitJobRequest>) -> Answer<WaitJobResponse> {
+        let (id, mut applied) = (JobId(self.admit(request)?.1.job_id), self.0.state.watch_applied());
         self.0.catch_up().await?;
-        let (id, mut applied) = (JobId(request.into_inner().job_id), self.0.state.watch_applied());
         let progress = || self.0.state.lock().machine().job(id);
         let finished =
             async { while progress().is_some_and(|progress| !progress.finished) && applied.changed().await.is_ok() {} };
@@ -93,37 +101,46 @@ impl QueueService for Api {
     }
 
     async fn summarize_dead(&self, request: Request<SummarizeDeadRequest>) -> Answer<SummarizeDeadResponse> {
-        let groups = stored::summarize_dead(&self.0, &queue_name(request.into_inner().queue)?).await?;
+        let groups = stored::summarize_dead(&self.0, &queue_name(self.admit(request)?.1.queue)?).await?;
         Ok(Response::new(SummarizeDeadResponse { groups }))
     }
 
     async fn list_dead(&self, request: Request<ListDeadRequest>) -> Answer<ListDeadResponse> {
-        let ListDeadRequest { queue, filter, after_id } = request.into_inner();
+        let ListDeadRequest { queue, filter, after_id } = self.admit(request)?.1;
         stored::list_dead(&self.0, &queue_name(queue)?, parse::dead_filter(filter).map_err(invalid)?, after_id)
             .await
             .map(Response::new)
     }
 
-    async fn list_topics(&self, _: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
-        let topics =
-            self.0.read(|machine| Ok(machine.topics().map(|(name, queues)| Topic { name, queues }).collect())).await?;
+    async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
+        let (caller, _) = self.admit(request)?;
+        let topics = self
+            .0
+            .read(|machine| {
+                Ok(machine
+                    .topics()
+                    .filter(|(name, _)| caller.sees(name))
+                    .map(|(name, queues)| Topic { name, queues })
+                    .collect())
+            })
+            .await?;
         Ok(Response::new(ListTopicsResponse { topics }))
     }
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Answer<SubscribeResponse> {
-        let SubscribeRequest { request_id, topic, queue } = request.into_inner();
+        let SubscribeRequest { request_id, topic, queue } = self.admit(request)?.1;
         self.0.act(request_id, Action::Subscribe { topic: topic_name(topic)?, queue: queue_name(queue)? }).await?;
         Ok(Response::new(SubscribeResponse {}))
     }
 
     async fn unsubscribe(&self, request: Request<UnsubscribeRequest>) -> Answer<UnsubscribeResponse> {
-        let UnsubscribeRequest { request_id, topic, queue } = request.into_inner();
+        let UnsubscribeRequest { request_id, topic, queue } = self.admit(request)?.1;
         self.0.act(request_id, Action::Unsubscribe { topic: topic_name(topic)?, queue: queue_name(queue)? }).await?;
         Ok(Response::new(UnsubscribeResponse {}))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
-        let DeleteTopicRequest { request_id, topic } = request.into_inner();
+        let DeleteTopicRequest { request_id, topic } = self.admit(request)?.1;
         self.0.act(request_id, Action::DeleteTopic { topic: topic_name(topic)? }).await?;
         Ok(Response::new(DeleteTopicResponse {}))
     }

@@ -44,7 +44,10 @@ pub(super) fn classify(refusal: &Refusal) -> (Code, &'static str) {
         Refusal::TooMany { .. } => (Code::ResourceExhausted, "TOO_MANY"),
         Refusal::NoSuchHold { .. } => (Code::FailedPrecondition, "NO_SUCH_HOLD"),
         Refusal::HoldLost { .. } => (Code::FailedPrecondition, reason::HOLD_LOST),
-        Refusal::ReservedHold { .. } | Refusal::BadPool(_) => (Code::InvalidArgument, "INVALID"),
+        Refusal::DiskLow(_) => (Code::ResourceExhausted, "DISK_LOW"),
+        Refusal::ReservedHold { .. } | Refusal::BadPool(_) | Refusal::TooLargeForTopic(_) => {
+            (Code::InvalidArgument, "INVALID")
+        }
         Refusal::LatchDiffers(_) => (Code::AlreadyExists, "LATCH_DIFFERS"),
         Refusal::InUse { .. } => (Code::FailedPrecondition, "IN_USE"),
         Refusal::WorkerGone => (Code::FailedPrecondition, reason::WORKER_GONE),

@@ -15,6 +15,7 @@ use prost::Message as _;
 use tokio::sync::Notify;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::access::Caller;
 use super::status::invalid;
 use super::{Answer, Api, Responses, parse, render};
 use crate::cluster::Cluster;
@@ -28,17 +29,20 @@ impl WorkService for Api {
     type WorkStream = Responses<WorkResponse>;
 
     async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
-        let (cluster, requests) = (self.0.clone(), request.into_inner());
-        self.stream(async_stream::try_stream! {
-            let mut session = Session::attach(cluster, requests).await?;
-            while let Some(response) = session.next().await? {
-                yield response;
-            }
-        })
+        let (cluster, (caller, requests)) = (self.0.clone(), self.admit(request)?);
+        self.stream(
+            &caller.clone(),
+            async_stream::try_stream! {
+                let mut session = Session::attach(cluster, caller, requests).await?;
+                while let Some(response) = session.next().await? {
+                    yield response;
+                }
+            },
+        )
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Answer<LeaveResponse> {
-        let request = request.into_inner();
+        let request = self.admit(request)?.1;
         let settlements = parse::settlements(request.settlements).map_err(invalid)?;
         let reply = self.0.commit(Command::Leave { worker: WorkerId(request.worker_id), settlements }).await?;
         Ok(Response::new(LeaveResponse { settled: reply == machine::Reply::Done }))
@@ -47,6 +51,7 @@ impl WorkService for Api {
 
 struct Session {
     cluster: Arc<Cluster>,
+    caller: Caller,
     attach: machine::Attach,
     requests: Streaming<WorkRequest>,
     woken: Arc<Notify>,
@@ -66,15 +71,21 @@ struct Sent {
 }
 
 impl Session {
-    async fn attach(cluster: Arc<Cluster>, mut requests: Streaming<WorkRequest>) -> Result<Session, Status> {
+    async fn attach(
+        cluster: Arc<Cluster>,
+        caller: Caller,
+        mut requests: Streaming<WorkRequest>,
+    ) -> Result<Session, Status> {
         let Some(WorkRequest { request: Some(Said::Attach(attach)) }) = requests.message().await? else {
             return Err(invalid("the first request must be an Attach"));
         };
+        caller.may_attach(&attach)?;
         let sent = Sent { token: attach.received_token, ..Sent::default() };
         let attach = parse::attach(attach).map_err(invalid)?;
         // Made first, so that the worker is detached even if the stream is dropped during the commit.
         let session = Session {
             cluster,
+            caller,
             attach,
             requests,
             woken: Arc::default(),
@@ -110,6 +121,7 @@ impl Session {
     }
 
     async fn submit(&mut self, report: Report) -> Result<(), Status> {
+        self.caller.may_settle(&report.settlements)?;
         let (cluster, sequence) = (self.cluster.clone(), report.sequence);
         let committed = cluster.submit(&Command::Report(parse::report(report, &self.attach).map_err(invalid)?)).await?;
         self.reports.push_back(Box::pin(async move { cluster.applied(committed.await?.0).await.map(|()| sequence) }));

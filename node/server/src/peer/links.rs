@@ -1,20 +1,23 @@
 //! Connections to other nodes.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::Stream;
 use latchq_proto::window;
-use latchq_store::{Cluster, Directory, Member, NodeId};
+use latchq_store::{Directory, Member, NodeId};
 use parking_lot::Mutex;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer_client::PeerClient;
-use super::{ADDRESSEE, Committed, Forwarded, MESSAGE_BYTES, Probed, addressee};
-use crate::Peers;
+use super::{ADDRESSEE, Committed, Forwarded, Founding, Hello, MESSAGE_BYTES, Probed, addressee};
+use crate::credentials::loaded::{Credentials, Tls};
+use crate::membership::{Petition, Ruling};
 use crate::relay::Lane;
+use crate::{Config, Peers};
 
 const PING: Duration = Duration::from_secs(1);
 
@@ -32,53 +35,88 @@ pub(crate) struct Links(Arc<Shared>);
 
 struct Shared {
     directory: Arc<Directory>,
+    credentials: Option<Arc<Credentials>>,
+    own_address: String,
     configured: Peers,
     call_timeout: Duration,
-    channels: Mutex<HashMap<(String, Traffic), Channel>>,
+    /// Where the nodes that have moved or joined say that they are.
+    announced: Mutex<HashMap<NodeId, String>>,
+    channels: Mutex<HashMap<(String, Traffic), MadeWith>>,
 }
 
-pub(crate) fn endpoint(address: &str) -> Option<Endpoint> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+/// A channel, and the certificates that it was made with.
+type MadeWith = (Channel, Option<Arc<Tls>>);
+
+pub(crate) fn endpoint(address: &str, tls: bool) -> Option<Endpoint> {
+    let endpoint = Endpoint::from_shared(format!("{}://{address}", if tls { "https" } else { "http" })).ok();
     endpoint.filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/")
 }
 
 impl Links {
-    pub fn new(directory: Arc<Directory>, configured: Peers, election_timeout: Duration) -> Links {
-        Links(Arc::new(Shared {
-            directory,
-            configured,
-            call_timeout: 3 * election_timeout,
-            channels: Mutex::default(),
-        }))
+    pub fn new(
+        config: &Config,
+        directory: Arc<Directory>,
+        credentials: Option<Arc<Credentials>>,
+        own_address: String,
+    ) -> Links {
+        let (configured, call_timeout, (announced, channels)) =
+            (config.peers.clone(), 3 * config.election_timeout, Default::default());
+        Links(Arc::new(Shared { directory, credentials, own_address, configured, call_timeout, announced, channels }))
     }
 
     pub fn to(&self, id: NodeId, member: &Member) -> Link {
         Link { links: self.clone(), id, member: member.clone() }
     }
 
-    /// `--peers` outranks the address that the cluster has stored, so that a node can move.
-    pub fn address<'a>(&'a self, member: &'a Member) -> &'a str {
-        &self.0.configured.0.iter().find(|peer| peer.name == member.name).unwrap_or(member).address
+    /// What a node says of itself outranks `--peers`, which outranks what the cluster has stored.
+    pub fn address(&self, id: Option<NodeId>, member: &Member) -> String {
+        let announced = id.and_then(|id| self.0.announced.lock().get(&id).cloned());
+        announced.unwrap_or_else(|| {
+            self.0.configured.0.iter().find(|peer| peer.name == member.name).unwrap_or(member).address.clone()
+        })
     }
 
-    fn client(&self, member: &Member, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        let key = (self.address(member).to_owned(), traffic);
+    /// This node's address, unless it is the one that its peers have had from the start, or no address at all.
+    pub fn moved_to(&self) -> Option<String> {
+        let founded_at = self.0.directory.identity().cluster?.founded_at;
+        let is_unspecified = self.0.own_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
+        Some(self.0.own_address.clone()).filter(|own| Some(own) != founded_at.as_ref() && !is_unspecified)
+    }
+
+    pub(super) fn hear(&self, hello: Hello) {
+        if hello.cluster == self.0.directory.cluster_id() {
+            match hello.moved_to {
+                Some(address) => self.0.announced.lock().insert(hello.id, address),
+                None => self.0.announced.lock().remove(&hello.id),
+            };
+        }
+    }
+
+    pub fn has_moved(&self, id: NodeId) -> bool {
+        self.0.announced.lock().contains_key(&id)
+    }
+
+    fn client(&self, id: Option<NodeId>, member: &Member, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
+        let key = (self.address(id, member), traffic);
+        let tls = self.0.credentials.as_ref().map(|credentials| credentials.tls.borrow().clone());
         let mut channels = self.0.channels.lock();
-        if !channels.contains_key(&key) {
-            let endpoint =
-                endpoint(&key.0).ok_or_else(|| Status::unavailable(format!("{} is not an address", key.0)))?;
-            let channel = endpoint
+        if channels
+            .get(&key)
+            .is_none_or(|(_, made_with)| made_with.as_ref().map(Arc::as_ptr) != tls.as_ref().map(Arc::as_ptr))
+        {
+            let mut endpoint = endpoint(&key.0, tls.is_some())
+                .ok_or_else(|| Status::unavailable(format!("{} is not an address", key.0)))?;
+            if let Some(tls) = &tls {
+                endpoint =
+                    endpoint.tls_config(tls.to_peers.clone()).map_err(|error| Status::from_error(error.into()))?;
+            }
+            let endpoint = window::widen(endpoint)
                 .connect_timeout(PING)
                 .http2_keep_alive_interval(PING)
-                .keep_alive_timeout(2 * PING)
-                .keep_alive_while_idle(true)
-                .initial_stream_window_size(window::STREAM_BYTES)
-                .initial_connection_window_size(window::CONNECTION_BYTES)
-                .max_frame_size(window::FRAME_BYTES)
-                .connect_lazy();
-            channels.insert(key.clone(), channel);
+                .keep_alive_timeout(2 * PING);
+            channels.insert(key.clone(), (endpoint.keep_alive_while_idle(true).connect_lazy(), tls));
         }
-        Ok(PeerClient::new(channels[&key].clone()).max_decoding_message_size(MESSAGE_BYTES))
+        Ok(PeerClient::new(channels[&key].0.clone()).max_decoding_message_size(MESSAGE_BYTES))
     }
 
     /// A frozen peer never answers, and openraft cancels nothing.
@@ -91,25 +129,30 @@ impl Links {
     }
 
     /// Asks whichever node is at a member's address who it is.
-    pub async fn probe(&self, member: &Member) -> Result<Probed, Status> {
-        self.in_time(self.client(member, Traffic::Control)?.probe(())).await
+    pub async fn probe(&self, id: Option<NodeId>, member: &Member) -> Result<Probed, Status> {
+        let hello = Hello {
+            id: self.0.directory.identity().id,
+            cluster: self.0.directory.cluster_id(),
+            moved_to: self.moved_to(),
+        };
+        self.in_time(self.client(id, member, Traffic::Control)?.probe(hello)).await
     }
 
-    pub async fn offer(&self, member: &Member, cluster: Cluster) -> Result<(), Status> {
-        self.in_time(self.client(member, Traffic::Control)?.accept(cluster)).await
+    pub async fn offer(&self, member: &Member, founding: Founding) -> Result<(), Status> {
+        self.in_time(self.client(None, member, Traffic::Control)?.accept(founding)).await
     }
 }
 
 /// The way to one member of this node's cluster.
 pub(crate) struct Link {
     pub(super) links: Links,
-    id: NodeId,
+    pub(super) id: NodeId,
     pub(super) member: Member,
 }
 
 impl Link {
     pub(super) fn client(&self, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        self.links.client(&self.member, traffic)
+        self.links.client(Some(self.id), &self.member, traffic)
     }
 
     pub(super) fn request<T>(&self, message: T) -> Request<T> {
@@ -117,6 +160,16 @@ impl Link {
         let addressee = addressee(self.links.0.directory.cluster_id(), self.id);
         request.metadata_mut().insert(ADDRESSEE, addressee.parse().expect("it is ASCII"));
         request
+    }
+
+    /// A change of membership may take several commits.
+    pub async fn petition(&self, petition: Petition) -> Result<Ruling, Status> {
+        let ruling = tokio::time::timeout(
+            8 * self.links.0.call_timeout,
+            self.client(Traffic::Control)?.petition(self.request(petition)),
+        )
+        .await;
+        Ok(ruling.map_err(|_| Status::unavailable("the leader did not answer in time"))??.into_inner())
     }
 
     pub async fn read_index(&self) -> Result<u64, Status> {

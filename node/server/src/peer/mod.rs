@@ -9,14 +9,16 @@ mod snapshot;
 use bytes::Bytes;
 use codec::Postcard;
 use latchq_machine::{Answer, Time};
-use latchq_store::{Cluster, LogId, NodeId, SnapshotMeta, Types, Vote};
+use latchq_store::{LogId, Member, NodeId, SnapshotMeta, Types, Vote};
 pub(crate) use links::{Links, endpoint};
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize};
-pub(crate) use service::{probe, service};
+pub(crate) use service::{probe, service, try_probe};
+
+use crate::membership::{Petition, Ruling};
 
 include!(concat!(env!("OUT_DIR"), "/latchq.peer.v1.Peer.rs"));
 
@@ -36,6 +38,21 @@ type Installed = SnapshotResponse<Types>;
 type Handover = TransferLeaderRequest<Types>;
 type HandedOver = TransferLeaderResponse<Types>;
 
+/// Who is probing. It is how a node that has moved tells its peers, even while there is no quorum.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    id: NodeId,
+    cluster: Option<u64>,
+    moved_to: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Founding {
+    pub id: u64,
+    pub members: std::collections::BTreeMap<NodeId, Member>,
+    pub start_paused: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probed {
     pub name: String,
@@ -43,6 +60,10 @@ pub struct Probed {
     pub cluster: Option<u64>,
     /// Whether it has taken any part in Raft.
     pub formed: bool,
+    pub alone: bool,
+    pub address: String,
+    pub leader: Option<(NodeId, Member)>,
+    pub room: crate::disk::Room,
     pub start_paused: bool,
     pub wall_time: Time,
     pub term: u64,
@@ -88,14 +109,9 @@ impl From<Appended> for AppendResult<Types> {
 
 #[derive(Serialize, Deserialize)]
 pub enum SnapshotPiece {
-    /// Begins a file.
-    File(String),
-    Data {
-        bytes: Bytes,
-        checksum: u32,
-    },
-    /// Says that every file is whole.
-    End(Box<(Vote, SnapshotMeta)>),
+    /// The first.
+    Head(Box<(Vote, SnapshotMeta)>),
+    Archive(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use openraft::async_runtime::WatchReceiver;
+
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer_server::{Peer, PeerServer};
 use super::*;
 use crate::cluster::Cluster;
-use crate::{clock, proposer};
+use crate::{clock, disk, formation, membership, proposer};
 
 pub(crate) struct Service(Arc<Cluster>);
 
@@ -18,25 +18,35 @@ pub(crate) fn service(cluster: Arc<Cluster>) -> PeerServer<Service> {
     PeerServer::new(Service(cluster)).max_decoding_message_size(MESSAGE_BYTES)
 }
 
-/// Probes a member, which may be this node.
-pub(crate) async fn probe(cluster: &Cluster, member: &latchq_store::Member) -> Option<Probed> {
-    if member.name == cluster.config.name {
-        Some(describe(cluster).await)
+/// Probes a member, which may be this node. Without an id, any node at its address may answer.
+pub(crate) async fn try_probe(cluster: &Cluster, id: Option<NodeId>, member: &Member) -> Result<Probed, Status> {
+    if id.map_or(member.name == cluster.config.name, |id| id == cluster.id) {
+        Ok(describe(cluster).await)
     } else {
-        cluster.links.probe(member).await.ok()
+        cluster.links.probe(id, member).await
     }
+}
+
+/// `None` unless this very member answers.
+pub(crate) async fn probe(cluster: &Cluster, (id, member): (NodeId, &Member)) -> Option<Probed> {
+    try_probe(cluster, Some(id), member).await.ok().filter(|probed| probed.id == id)
 }
 
 async fn describe(cluster: &Cluster) -> Probed {
     // Not from the metrics, which are blank for a moment after a start.
     let formed = cluster.raft.is_initialized().await.unwrap_or(true);
-    let metrics = cluster.raft.metrics();
-    let metrics = metrics.borrow_watched();
+    let metrics = cluster.metrics();
     Probed {
         name: cluster.config.name.clone(),
         id: cluster.id,
         cluster: cluster.directory.cluster_id(),
         formed,
+        alone: cluster.directory.identity().cluster.is_some_and(|entered| entered.alone),
+        address: cluster.own.address.clone(),
+        leader: cluster.leader.borrow().clone().map(|leader| {
+            (leader.id, Member { address: cluster.links.address(Some(leader.id), &leader.member), ..leader.member })
+        }),
+        room: disk::room(cluster),
         start_paused: cluster.config.start_paused,
         wall_time: clock::wall_time(),
         term: metrics.current_term,
@@ -73,25 +83,36 @@ impl Peer for Service {
     type ReplicateStream = BoxStream<'static, Result<Appended, Status>>;
     type ForwardStream = BoxStream<'static, Result<Committed, Status>>;
 
-    async fn probe(&self, _: Request<()>) -> Result<Response<Probed>, Status> {
+    async fn probe(&self, request: Request<Hello>) -> Result<Response<Probed>, Status> {
+        self.0.links.hear(request.into_inner());
         Ok(Response::new(describe(&self.0).await))
     }
 
     /// Until Raft has started, a founder that crashed halfway may offer another cluster.
-    async fn accept(&self, request: Request<latchq_store::Cluster>) -> Result<Response<()>, Status> {
-        let (founding, listed) = (request.into_inner(), &self.0.config.peers.0);
-        let as_listed = founding.founders.len() == listed.len()
-            && founding.founders.values().all(|founder| listed.iter().any(|peer| peer.name == founder.name));
+    async fn accept(&self, request: Request<Founding>) -> Result<Response<()>, Status> {
+        let (founding, listed, name) = (request.into_inner(), &self.0.config.peers.0, &self.0.config.name);
+        let as_listed = founding.members.len() == listed.len()
+            && founding.members.values().all(|member| listed.iter().any(|peer| peer.name == member.name));
         if !as_listed {
-            tracing::warn!("refusing to join a cluster whose nodes are not those in --peers");
+            return Err(Status::failed_precondition(format!("{name} was given other --peers")));
         }
-        if !as_listed
-            || !founding.founders.contains_key(&self.0.id)
-            || self.0.raft.is_initialized().await.map_err(stopped)?
-        {
-            return Err(Status::failed_precondition("this node cannot join that cluster"));
+        if !founding.members.contains_key(&self.0.id) || self.0.raft.is_initialized().await.map_err(stopped)? {
+            return Err(Status::failed_precondition(format!("{name} is not empty")));
         }
-        answer(self.0.directory.accept(founding))
+        answer(formation::accept(&self.0, &founding))
+    }
+
+    async fn petition(&self, request: Request<Petition>) -> Result<Response<Ruling>, Status> {
+        let petition = self.open(request)?;
+        if let Petition::Join { id, member, fresh: true } = &petition {
+            // It has no member's address yet to announce itself to.
+            self.0.links.hear(Hello {
+                id: *id,
+                cluster: self.0.directory.cluster_id(),
+                moved_to: Some(member.address.clone()),
+            });
+        }
+        Ok(Response::new(membership::rule(self.0.clone(), petition).await))
     }
 
     async fn vote(&self, request: Request<Ballot>) -> Result<Response<Voted>, Status> {
@@ -111,7 +132,7 @@ impl Peer for Service {
     }
 
     async fn install(&self, request: Request<Streaming<SnapshotPiece>>) -> Result<Response<Installed>, Status> {
-        let (vote, snapshot) = snapshot::receive(self.open(request)?, self.0.state.incoming_snapshot()?).await?;
+        let (vote, snapshot) = snapshot::receive(self.open(request)?, &self.0.state).await?;
         tracing::info!(index = snapshot.meta.last_log_id.map(|id| id.index), "installing a snapshot");
         answer(self.0.raft.install_full_snapshot(vote, snapshot).await)
     }

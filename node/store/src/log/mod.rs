@@ -8,14 +8,14 @@ use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use codec::{Flushed, Records};
 use mark::Mark;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::EntryOf;
 use openraft::{Entry, LogState, RaftLogReader};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use raft_log::RaftLog;
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::{mpsc, oneshot};
@@ -42,6 +42,7 @@ struct Shared {
     records: RwLock<RaftLog<Records>>,
     path: PathBuf,
     files_kept: usize,
+    flush_began: Arc<Mutex<Option<Instant>>>,
     /// The mark as it is on disk. Held while the log's vote or tail changes in a way that the mark must follow.
     mark: tokio::sync::Mutex<Mark>,
 }
@@ -71,9 +72,15 @@ impl Log {
             return Err(damaged(&path, lost));
         }
         let files_kept = keep_bytes.div_ceil(file_bytes);
-        let shared = Arc::new(Shared { records: RwLock::new(records), path, files_kept, mark: mark.into() });
+        let shared = Arc::new(Shared {
+            records: RwLock::new(records),
+            path,
+            files_kept,
+            flush_began: Arc::default(),
+            mark: mark.into(),
+        });
         let (to_flush, appended) = mpsc::unbounded_channel();
-        tokio::spawn(flush_in_groups(Arc::downgrade(&shared), appended));
+        tokio::spawn(flush_in_groups(Arc::downgrade(&shared), shared.flush_began.clone(), appended));
         Ok(Log { shared, to_flush })
     }
 
@@ -82,6 +89,11 @@ impl Log {
         let (flushed, done) = oneshot::channel();
         self.shared.records.write().flush(true, Some(Flushed(flushed)))?;
         done.await.map_err(io::Error::other)?
+    }
+
+    /// How long the fsync that is under way has taken.
+    pub fn flushing_for(&self) -> Duration {
+        self.shared.flush_began.lock().map_or(Duration::ZERO, |began| began.elapsed())
     }
 
     /// Moves the mark up to the end of the log.
@@ -128,9 +140,14 @@ fn mark_of(records: &RaftLog<Records>) -> Mark {
 }
 
 /// `raft-log` groups flushes only by waiting. This groups whatever arrived during the last fsync, and waits for nothing.
-async fn flush_in_groups(log: Weak<Shared>, mut appended: mpsc::UnboundedReceiver<IOFlushed<Types>>) {
+async fn flush_in_groups(
+    log: Weak<Shared>,
+    began: Arc<Mutex<Option<Instant>>>,
+    mut appended: mpsc::UnboundedReceiver<IOFlushed<Types>>,
+) {
     let mut group = Vec::new();
     while appended.recv_many(&mut group, usize::MAX).await > 0 {
+        *began.lock() = Some(Instant::now());
         let (flushed, done) = oneshot::channel();
         let Some(started) = log.upgrade().map(|log| log.records.write().flush(true, Some(Flushed(flushed)))) else {
             return;
@@ -139,6 +156,7 @@ async fn flush_in_groups(log: Weak<Shared>, mut appended: mpsc::UnboundedReceive
             Ok(()) => done.await.unwrap_or_else(|closed| Err(io::Error::other(closed))),
             failed => failed,
         };
+        *began.lock() = None;
         for callback in group.drain(..) {
             callback.io_completed(
                 result

@@ -1,0 +1,63 @@
+//! The cluster's nodes, and backups.
+
+use latchq_proto::v1::cluster_service_client::ClusterServiceClient;
+use latchq_proto::v1::*;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+use crate::client::call;
+use crate::connection::service;
+use crate::{Client, Error};
+
+impl Client {
+    /// The nodes and their roles. It answers without a quorum too, with no leader.
+    pub async fn status(&self) -> Result<GetStatusResponse, Error> {
+        call!(self, ClusterServiceClient::get_status, GetStatusRequest {}).await
+    }
+
+    /// Whether the node that answers is a caught-up voter that knows a leader. It needs no token.
+    pub async fn is_ready(&self) -> Result<bool, Error> {
+        Ok(call!(self, HealthClient::check, tonic_health::pb::HealthCheckRequest::default()).await?.status()
+            == ServingStatus::Serving)
+    }
+
+    /// Takes a node out of the cluster for good. It is refused if the rest would have no quorum.
+    pub async fn remove_node(&self, node: &str) -> Result<(), Error> {
+        let was_member = self.status().await?.nodes.iter().any(|member| member.name == node);
+        match call!(self, ClusterServiceClient::remove_node, RemoveNodeRequest { node: node.to_owned() }).await {
+            // An earlier try got through.
+            Err(Error::NotFound(_)) if was_member => Ok(()),
+            removed => removed.map(drop),
+        }
+    }
+
+    /// Hands the leadership to a node, or to the follower that is furthest along, and returns the new leader's name.
+    pub async fn transfer_leader(&self, node: Option<&str>) -> Result<String, Error> {
+        let request = TransferLeaderRequest { node: node.unwrap_or_default().to_owned() };
+        Ok(call!(self, ClusterServiceClient::transfer_leader, request).await?.leader)
+    }
+
+    /// Fails with [`Error::Refused`] unless a majority would be up and caught up without this node.
+    pub async fn can_stop(&self, node: &str) -> Result<(), Error> {
+        call!(self, ClusterServiceClient::can_stop, CanStopRequest { node: node.to_owned() }).await.map(drop)
+    }
+
+    /// Writes a backup that holds everything confirmed before the call. `progress` sees the bytes written, and about
+    /// how many there will be. After an error, what was written is of no use.
+    pub async fn backup(
+        &self,
+        mut to: impl AsyncWrite + Unpin,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), Error> {
+        let open = async |channel, request| service!(ClusterServiceClient, channel).backup(request).await;
+        let (mut pieces, mut written) = (self.connection.call(BackupRequest {}, open).await?, 0);
+        let unwritable = |error| Error::Refused(format!("cannot write the backup: {error}"));
+        while let Some(piece) = pieces.message().await? {
+            to.write_all(&piece.data).await.map_err(unwritable)?;
+            written += piece.data.len() as u64;
+            progress(written, piece.total_bytes);
+        }
+        to.flush().await.map_err(unwritable)
+    }
+}

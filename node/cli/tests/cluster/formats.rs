@@ -1,0 +1,136 @@
+//! What users have stored must open in every later build. `fixtures/vN` holds a data directory and a backup of each
+//! format version, with every kind of record in them. Once a version is released, its fixtures never change.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use latchq::Signal;
+use latchq_client::api::{DeadFilter, PoolOverride, QueueSettings, Rate};
+use latchq_client::{Delivery, Destination, Message, Outcome, Subscription, Target};
+use latchq_store::{FORMAT_VERSION, Log, State};
+use serde_json::json;
+
+use crate::backups::restored_from;
+use crate::harness::*;
+use crate::journal::Journal;
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+fn fixtures(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
+}
+
+fn copy(from: &Path, to: &Path) {
+    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+}
+
+/// What no passing of time can change.
+async fn assert_whole(cluster: &Cluster) {
+    let bodies = async |line| {
+        json!(cluster.json(line).await.as_array().unwrap().iter().map(|message| &message["body"]).collect::<Vec<_>>())
+    };
+    assert_eq!(cluster.json("queue peek orders").await[1]["headers"], json!({ "trace": "1" }));
+    assert_eq!(bodies("queue peek orders").await, json!(["urgent", "event", "k1", "k2"]));
+    assert_eq!(cluster.json("dead list failed").await[0]["error"], "no stock");
+    assert_eq!(cluster.json("queue show orders").await["settings"]["max_attempts"], 3);
+    assert_eq!(cluster.json("topic list").await, json!([{ "name": "events", "queues": ["orders"] }]));
+    assert_eq!(cluster.json("latch show --queue orders").await["holds"][0]["reason"], "schema change");
+    assert_eq!(cluster.json("latch show ready").await["holds"][0]["name"], "b");
+    assert_eq!(cluster.json("latch history ready").await.as_array().unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn every_format_versions_directory_and_backup_open_whole() {
+    for version in 1..=FORMAT_VERSION {
+        let cluster = Cluster::plan(1);
+        copy(&fixtures(version).join("data"), &cluster.path("n1"));
+        {
+            // Before a node's clock has run, so that the records that expire are seen too.
+            let dir = cluster.path("n1");
+            let state = State::open(&dir, Log::open(&dir, 1 << 20).unwrap(), 1 << 20).unwrap();
+            let replica = &mut *state.lock();
+            let machine = replica.machine();
+            let (timed, worker) = (machine.queue("timed").unwrap(), machine.workers().next().unwrap());
+            assert_eq!((timed.delayed, timed.ready, machine.queue("busy").unwrap().in_flight), (1, 1, 1));
+            assert_eq!((&worker.name[..], worker.overrides[0].1.max), ("app", Some(7)));
+            assert_eq!(machine.job(latchq_machine::JobId(1)).map(|job| (job.messages, job.finished)), Some((1, false)));
+            let held = [latchq_machine::Target::queue("lost")];
+            assert!(
+                matches!(machine.drain(&held, "ann", u64::MAX), latchq_machine::Drain::Ended(losses) if losses.len() == 1)
+            );
+        }
+        let cluster = cluster.started().await;
+        assert_whole(&cluster).await;
+        assert_eq!(cluster.run("receive only-in-the-log").await.ok(), "m1\n");
+        assert_whole(&restored_from(&fixtures(version).join("backup"), 3).await).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "run it once for each new format version"]
+async fn write_the_current_versions_fixtures() {
+    let (mut cluster, journal) = (Cluster::of(1).await, Journal::held());
+    let client = cluster.client().with_owner("ann");
+    client.set_queue("orders", QueueSettings { max_attempts: Some(3), ..Default::default() }).await.unwrap();
+    client.subscribe("events", "orders").await.unwrap();
+    client.publish(Destination::Topic("events"), Message::new("event").header("trace", "1")).await.unwrap();
+    publish_all(
+        &client,
+        "orders",
+        [Message::new("urgent").priority(9), Message::new("k1").key("k").dedup_id("once"), Message::new("k2").key("k")],
+    )
+    .await;
+    client.pause([Target::queue("orders")]).reason("schema change").await.unwrap();
+    publish_all(&client, "timed", [Message::new("later").delay(YEAR), Message::new("brief").ttl(YEAR)]).await;
+    client.create_latch("ready", &["a", "b"], None).await.unwrap();
+    client.arrive("ready", "a").await.unwrap();
+
+    let lost = cluster.work("lost --name gone --lease 1s", "kill -9 $PPID");
+    client.publish("lost", "m1").await.unwrap();
+    lost.ended().await;
+    assert!(client.pause([Target::queue("lost")]).lasts(YEAR).await.is_err());
+
+    let reject = async |_: Delivery| Outcome::reject("no stock");
+    let worker = client
+        .worker()
+        .name("app")
+        .lease(Duration::from_secs(3600))
+        .handle("busy", journal.handler())
+        .handle("failed", reject);
+    let _worker = worker.handle(Subscription::new("redriven").consumer("again"), reject).start().await.unwrap();
+    client.set_pool("app", PoolOverride { max: Some(7), ..Default::default() }, false).await.unwrap();
+    for queue in ["busy", "failed", "redriven", "redriven"] {
+        client.publish(queue, "m").await.unwrap();
+    }
+    cluster.queue_until("redriven", |queue| queue.dead == 2).await;
+    client.redrive("redriven", DeadFilter::default(), Some(Rate { count: 1, per_ms: 3_600_000 })).await.unwrap();
+    let part = latchq_proto::v1::Part {
+        destination: Some(latchq_proto::v1::part::Destination::Queue("unary".into())),
+        messages: vec![Default::default()],
+    };
+    let mut unary = latchq_proto::v1::publish_service_client::PublishServiceClient::connect(format!(
+        "http://{}",
+        cluster.addresses()
+    ))
+    .await
+    .unwrap();
+    unary.publish(latchq_proto::v1::PublishRequest { part: Some(part) }).await.unwrap();
+
+    let to = fixtures(FORMAT_VERSION);
+    std::fs::create_dir_all(to.parent().unwrap()).and_then(|()| std::fs::create_dir(&to)).unwrap();
+    cluster.run(&format!("backup {}", to.join("backup").display())).await.ok();
+    client.publish("only-in-the-log", "m1").await.unwrap();
+    cluster.nodes[0].end(Signal::SIGKILL).await.unwrap();
+    // RocksDB's own log describes the machine that wrote it.
+    std::fs::remove_dir_all(cluster.path("n1/snapshots"))
+        .and_then(|()| std::fs::remove_file(cluster.path("n1/state/1/LOG")))
+        .unwrap();
+    for old in std::fs::read_dir(cluster.path("n1/state/1"))
+        .unwrap()
+        .flatten()
+        .filter(|file| file.file_name().to_string_lossy().starts_with("LOG."))
+    {
+        std::fs::remove_file(old.path()).unwrap();
+    }
+    copy(&cluster.path("n1"), &to.join("data"));
+}

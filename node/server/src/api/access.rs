@@ -1,0 +1,204 @@
+//! Who is calling, and what each call needs of them.
+
+use std::sync::Arc;
+
+use latchq_limits as limits;
+use latchq_proto::v1::*;
+use tonic::{Code, Request, Status, Streaming};
+
+use super::Api;
+use super::status::with_reason;
+use crate::credentials::{Role, Token};
+
+const PUBLISH: &[Role] = &[Role::Publish];
+const CONSUME: &[Role] = &[Role::Consume];
+const READ: &[Role] = &[Role::ReadOnly];
+/// A worker may see why it gets nothing.
+const WATCH: &[Role] = &[Role::ReadOnly, Role::Consume];
+const OPERATE: &[Role] = &[];
+
+/// `None` on a node with no credentials, where anyone may do anything.
+#[derive(Clone)]
+pub(super) struct Caller(Option<Arc<Token>>);
+
+impl Api {
+    /// Every call starts here.
+    pub(super) fn admit<T: Guarded>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let secret =
+            request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let caller = match (&self.0.credentials, secret) {
+            (None, _) => Caller(None),
+            (Some(credentials), Some(secret)) => Caller(Some(credentials.find(secret).ok_or_else(unknown_token)?)),
+            (Some(_), None) => {
+                return Err(with_reason(
+                    Code::Unauthenticated,
+                    "NO_TOKEN",
+                    "this cluster needs a token; give --token-file or LATCHQ_TOKEN",
+                ));
+            }
+        };
+        let mut request = request.into_inner();
+        request.guard(&caller)?;
+        Ok((caller, request))
+    }
+
+    /// Resolves when the caller's token is revoked or changed.
+    pub(super) fn revoked(&self, caller: &Caller) -> impl Future<Output = Status> + use<> {
+        let watched =
+            self.0.credentials.as_ref().map(|credentials| credentials.tokens.subscribe()).zip(caller.0.clone());
+        async move {
+            let Some((mut tokens, token)) = watched else { return std::future::pending().await };
+            drop(tokens.wait_for(|tokens| tokens.get(&token.sha256) != Some(&token)).await);
+            unknown_token()
+        }
+    }
+}
+
+fn unknown_token() -> Status {
+    with_reason(Code::Unauthenticated, "UNKNOWN_TOKEN", "the token is unknown, or has been revoked")
+}
+
+impl Caller {
+    fn deny(&self, why: std::fmt::Arguments<'_>) -> Result<(), Status> {
+        self.0.as_ref().map_or(Ok(()), |token| {
+            Err(with_reason(Code::PermissionDenied, "DENIED", format!("token {} {why}", token.name)))
+        })
+    }
+
+    /// `operate` stands in for any role.
+    fn has(&self, any_of: &[Role]) -> Result<&Self, Status> {
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|token| !token.roles.iter().any(|role| *role == Role::Operate || any_of.contains(role)))
+        {
+            self.deny(format_args!("lacks the role {}", any_of.first().unwrap_or(&Role::Operate).word()))?;
+        }
+        Ok(self)
+    }
+
+    /// Whether it reaches a queue, a topic or a named latch. No prefix matches the empty name, which is the cluster's.
+    pub fn sees(&self, name: &str) -> bool {
+        self.0.as_ref().is_none_or(|token| {
+            token.prefixes.is_empty() || token.prefixes.iter().any(|prefix| name.starts_with(prefix))
+        })
+    }
+
+    /// A consumer's or a worker's latch may stop any queue.
+    pub fn sees_target(&self, target: Option<&Target>) -> bool {
+        self.sees(scope(target))
+    }
+
+    fn on(&self, name: &str) -> Result<&Self, Status> {
+        if !self.sees(name) {
+            let prefixes = self.0.iter().flat_map(|token| token.prefixes.clone()).collect::<Vec<_>>().join(" or ");
+            self.deny(format_args!("reaches only queues, topics and named latches whose names start with {prefixes}"))?;
+        }
+        Ok(self)
+    }
+
+    fn on_targets<'a>(&self, targets: impl IntoIterator<Item = &'a Target>) -> Result<&Self, Status> {
+        targets.into_iter().try_fold(self, |caller, target| caller.on(scope(Some(target))))
+    }
+
+    /// The history names the token, whoever the caller says that it is.
+    fn sign(&self, owner: &mut String) -> &Self {
+        self.0.iter().for_each(|token| owner.clone_from(&token.name));
+        self
+    }
+
+    pub fn may_publish<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<&Self, Status> {
+        parts.into_iter().try_fold(self, |caller, part| match &part.destination {
+            Some(part::Destination::Queue(name) | part::Destination::Topic(name)) => caller.has(PUBLISH)?.on(name),
+            None => caller.has(PUBLISH),
+        })
+    }
+
+    pub fn may_settle(&self, settlements: &[Settlement]) -> Result<&Self, Status> {
+        self.may_publish(settlements.iter().flat_map(|settlement| &settlement.follow_ups))
+    }
+
+    pub fn may_attach(&self, attach: &Attach) -> Result<&Self, Status> {
+        let mut names = attach
+            .subscriptions
+            .iter()
+            .flat_map(|subscription| subscription.latches.iter().chain([&subscription.queue]));
+        names.try_fold(self, |caller, name| caller.on(name))
+    }
+}
+
+fn scope(target: Option<&Target>) -> &str {
+    target
+        .filter(|target| matches!(target.kind(), TargetKind::Queue | TargetKind::Latch))
+        .map_or("", |target| &target.name)
+}
+
+pub(super) trait Guarded {
+    fn guard(&mut self, caller: &Caller) -> Result<(), Status>;
+}
+
+macro_rules! guards {
+    ($caller:ident, $request:ident; $($kind:ty => $check:expr,)*) => {$(
+        impl Guarded for $kind {
+            fn guard(&mut self, $caller: &Caller) -> Result<(), Status> {
+                #[allow(unused_variables)]
+                let $request = self;
+                let _: &Caller = $check;
+                Ok(())
+            }
+        }
+    )*};
+}
+
+guards! { caller, request;
+    PublishRequest => caller.has(PUBLISH)?.may_publish(&request.part)?,
+    OpenProducerRequest => caller.has(PUBLISH)?,
+    Streaming<ProduceRequest> => caller.has(PUBLISH)?,
+    Streaming<WorkRequest> => caller.has(CONSUME)?,
+    LeaveRequest => caller.has(CONSUME)?.may_settle(&request.settlements)?,
+
+    PauseRequest => {
+        // A hold is named after the person, so that colleagues who share a token do not release each other's.
+        if request.hold.is_empty() && !request.owner.is_empty() {
+            request.hold = limits::to_name(&request.owner);
+        }
+        caller.has(OPERATE)?.on_targets(&request.targets)?.sign(&mut request.owner)
+    },
+    ResumeRequest => {
+        if request.holds.is_empty() && !request.owner.is_empty() {
+            request.holds.push(limits::to_name(&request.owner));
+        }
+        caller.has(OPERATE)?.on_targets(&request.targets)?.sign(&mut request.owner)
+    },
+    WatchDrainRequest => caller.has(READ)?.on_targets(&request.targets)?,
+    CreateLatchRequest => caller.has(CONSUME)?.on(&request.latch)?.sign(&mut request.owner),
+    ArriveRequest => caller.has(CONSUME)?.on(&request.latch)?.sign(&mut request.owner),
+    OpenLatchRequest => caller.has(OPERATE)?.on_targets(&request.target)?.sign(&mut request.owner),
+    ResetLatchRequest => caller.has(OPERATE)?.on(&request.latch)?.sign(&mut request.owner),
+    DeleteLatchRequest => caller.has(OPERATE)?.on(&request.latch)?.sign(&mut request.owner),
+    GetLatchRequest => caller.has(WATCH)?.on_targets(&request.target)?,
+    WatchLatchRequest => caller.has(WATCH)?.on_targets(&request.target)?,
+    ListLatchesRequest => caller.has(READ)?,
+    GetHistoryRequest => caller.has(READ)?.on_targets(&request.target)?,
+
+    ListQueuesRequest => caller.has(READ)?,
+    GetQueueRequest => caller.has(WATCH)?.on(&request.queue)?,
+    SetQueueRequest => caller.has(OPERATE)?.on(&request.queue)?,
+    PeekQueueRequest => caller.has(READ)?.on(&request.queue)?,
+    StartJobRequest => caller.has(OPERATE)?.on(&request.queue)?,
+    WaitJobRequest => caller.has(READ)?,
+    SummarizeDeadRequest => caller.has(READ)?.on(&request.queue)?,
+    ListDeadRequest => caller.has(READ)?.on(&request.queue)?,
+    ListTopicsRequest => caller.has(READ)?,
+    SubscribeRequest => caller.has(OPERATE)?.on(&request.topic)?.on(&request.queue)?,
+    UnsubscribeRequest => caller.has(OPERATE)?.on(&request.topic)?.on(&request.queue)?,
+    DeleteTopicRequest => caller.has(OPERATE)?.on(&request.topic)?,
+
+    GetStatusRequest => caller.has(READ)?,
+    CanStopRequest => caller.has(READ)?,
+    ListPoolsRequest => caller.has(READ)?.on("")?,
+    SetPoolRequest => caller.has(OPERATE)?.on("")?,
+    RemoveNodeRequest => caller.has(OPERATE)?.on("")?,
+    TransferLeaderRequest => caller.has(OPERATE)?.on("")?,
+    BackupRequest => caller.has(OPERATE)?.on("")?,
+}

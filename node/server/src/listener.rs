@@ -1,0 +1,142 @@
+//! Accepting connections, with TLS where the node has credentials.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use latchq_proto::window;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tonic::transport::Server;
+use tonic::transport::server::{Connected, TcpIncoming};
+
+use crate::Error;
+use crate::credentials::loaded::{Credentials, is_a_nodes};
+
+const HANDSHAKE: Duration = Duration::from_secs(5);
+const HANDSHAKES: usize = 4096;
+const PING: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Port {
+    Clients,
+    Peers,
+}
+
+pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<(TcpIncoming, SocketAddr), Error> {
+    let refused = |error| Error::new(format_args!("cannot listen on {address}: {error}; choose another with {flag}"));
+    let incoming = TcpIncoming::bind(address).map_err(refused)?.with_nodelay(Some(true));
+    let bound = incoming.local_addr().map_err(refused)?;
+    Ok((incoming, bound))
+}
+
+pub(crate) fn server() -> Server {
+    Server::builder()
+        .initial_stream_window_size(window::STREAM_BYTES)
+        .initial_connection_window_size(window::CONNECTION_BYTES)
+        .max_frame_size(window::FRAME_BYTES)
+        .http2_keepalive_interval(Some(PING))
+        .http2_keepalive_timeout(Some(2 * PING))
+        // Calls that timed out while this process was frozen arrive as a burst of resets.
+        .http2_max_pending_accept_reset_streams(Some(10_000))
+}
+
+/// Each handshake uses the certificates that are current, and holds up no other.
+pub(crate) fn connections(
+    incoming: TcpIncoming,
+    credentials: Option<Arc<Credentials>>,
+    port: Port,
+) -> BoxStream<'static, io::Result<Connection>> {
+    let handshakes = accepted(incoming).map(move |socket| {
+        let credentials = credentials.clone();
+        async move {
+            let Some(credentials) = credentials else { return Some(Connection::new(socket)) };
+            let (from, secured) =
+                (socket.peer_addr().ok(), tokio::time::timeout(HANDSHAKE, secure(socket, &credentials, port)).await);
+            secured.ok()?.inspect_err(|error| tracing::debug!(?from, "refused a connection: {error}")).ok()
+        }
+    });
+    handshakes.buffer_unordered(HANDSHAKES).filter_map(|connection| std::future::ready(connection.map(Ok))).boxed()
+}
+
+/// Running out of descriptors passes, so it must neither end the server nor spin it.
+fn accepted(incoming: TcpIncoming) -> impl Stream<Item = TcpStream> {
+    incoming.filter_map(async |socket| {
+        if let Err(error) = &socket {
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        socket.ok()
+    })
+}
+
+async fn secure(socket: TcpStream, credentials: &Credentials, port: Port) -> io::Result<Connection> {
+    let tls = credentials.tls.borrow().clone();
+    let stream = TlsAcceptor::from(if port == Port::Peers { &tls.for_peers } else { &tls.for_clients }.clone())
+        .accept(socket)
+        .await?;
+    if port == Port::Peers && !stream.get_ref().1.peer_certificates().and_then(<[_]>::first).is_some_and(is_a_nodes) {
+        return Err(io::Error::other("its certificate is not a node's"));
+    }
+    Ok(Connection::new(stream))
+}
+
+trait Socket: AsyncRead + AsyncWrite + Send {}
+impl<T: AsyncRead + AsyncWrite + Send> Socket for T {}
+
+/// A plain, a TLS or an in-process connection.
+pub(crate) struct Connection(Pin<Box<dyn Socket>>);
+
+impl Connection {
+    pub fn new(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Connection {
+        Connection(Box::pin(socket))
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.0.as_mut().poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.0.as_mut().poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_shutdown(context)
+    }
+}

@@ -1,0 +1,111 @@
+//! Making a new cluster's first data directory from a backup, or from a survivor of the old cluster.
+//!
+//! A restore only puts the state in place. The node that first starts on it gives it a name and a cluster.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use latchq_machine::Time;
+use openraft::storage::{RaftLogStorage, RaftStateMachine};
+use openraft::{LogIdOptionExt, RaftLogReader, StoredMembership};
+
+use crate::database::Database;
+use crate::directory::{make_private_directory, sync_parent};
+use crate::snapshot::{STATE, copy_database, open_current};
+use crate::types::StoredLogId;
+use crate::{Directory, Log, Member, SnapshotMeta, State, blocking, unpack};
+
+/// The state, until it is whole.
+const PARTIAL: &str = "partial";
+/// The state, until a node adopts it.
+pub(crate) const RESTORED: &str = "restored";
+const REPLAY_CHECKPOINT_BYTES: usize = 32 << 20;
+
+/// Returns where to build a data directory of its own, with the state in `state/1`.
+fn prepare(directory: &Path) -> io::Result<PathBuf> {
+    make_private_directory(directory)?;
+    let partial = directory.join(PARTIAL);
+    if partial.exists() {
+        fs::remove_dir_all(&partial)?;
+    }
+    if fs::read_dir(directory)?.flatten().any(|entry| entry.file_name() != "lost+found") {
+        return Err(io::Error::other(format!(
+            "{} is not empty, and a restore overwrites nothing",
+            directory.display()
+        )));
+    }
+    fs::create_dir_all(partial.join(STATE).join("1"))?;
+    Ok(partial)
+}
+
+fn finish(directory: &Path, built: io::Result<()>) -> io::Result<()> {
+    let partial = directory.join(PARTIAL);
+    let finished = built.and_then(|()| {
+        open_current(&partial)?.verify()?;
+        fs::rename(partial.join(STATE).join("1"), directory.join(RESTORED))?;
+        sync_parent(&partial)
+    });
+    finished.and(fs::remove_dir_all(partial))
+}
+
+/// Fills an empty directory from a backup.
+pub fn restore_backup(backup: impl Read, directory: &Path) -> io::Result<()> {
+    let files = prepare(directory)?.join(STATE).join("1");
+    finish(directory, unpack(backup, Some(&files)).and_then(|()| fs::File::open(files)?.sync_all()))
+}
+
+/// Fills an empty directory from a stopped node's, with every entry in its log, since any may have been confirmed.
+pub async fn restore_survivor(survivor: &Path, directory: &Path) -> io::Result<()> {
+    let _locked = Directory::open_existing(survivor)?;
+    let mut log = Log::open(survivor, usize::MAX)?;
+    let partial = prepare(directory)?;
+    let replay = async {
+        let (files, original) = (partial.join(STATE).join("1"), open_current(survivor)?.path());
+        fs::remove_dir(&files)?;
+        blocking(move || copy_database(&original, &files)).await?;
+        let mut state = State::open(&partial, log.clone(), REPLAY_CHECKPOINT_BYTES)?;
+        let (mut next, end) =
+            (state.applied_state().await?.0.next_index(), log.get_log_state().await?.last_log_id.next_index());
+        while next < end {
+            let entries = log.limited_get_log_entries(next, end).await?;
+            if entries.first().is_none_or(|first| first.log_id.index != next) {
+                return Err(crate::damaged(survivor, format_args!("its log lacks entry {next}")));
+            }
+            next += entries.len() as u64;
+            state.apply(futures::stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await?;
+            if next >= end || state.lock().unwritten_bytes >= REPLAY_CHECKPOINT_BYTES {
+                state.checkpoint(&mut *state.0.written.lock().await).await?;
+            }
+        }
+        Ok(())
+    };
+    finish(directory, replay.await)
+}
+
+impl Directory {
+    /// Whether it holds a restored state that no node has adopted yet.
+    pub fn is_restored(&self) -> bool {
+        self.path().join(RESTORED).exists()
+    }
+
+    /// Makes the restored state that of a new cluster, with this node as its one member. It is safe to repeat.
+    pub fn adopt_restored(&self, member: Member, now: Time) -> io::Result<()> {
+        let (id, path) = (self.identity().id, self.path().join(RESTORED));
+        let database = Database::open(&path, false)?;
+        let (mut machine, _) = database.load()?;
+        machine.begin_anew(now);
+        let mut batch = database.batch(0);
+        batch.set_records(machine.take_changes());
+        // As if a log had led here and been purged, so that every other node gets the state as a snapshot.
+        let last_log_id = Some(StoredLogId { term: 0, node: id, index: 1 }.into());
+        let members = std::collections::BTreeMap::from([(id, member)]).into();
+        batch.commit(&SnapshotMeta { last_log_id, last_membership: StoredMembership::new(last_log_id, members) })?;
+        drop(database);
+
+        let state = self.path().join(STATE).join("1");
+        fs::create_dir_all(self.path().join(STATE))?;
+        fs::rename(&path, &state)?;
+        sync_parent(&state).and(sync_parent(&path))
+    }
+}

@@ -16,7 +16,6 @@ use crate::rig::{QUEUE, Rig, SMALL, WINDOW, Workload, median_rates, millis, perc
 const CYCLES: usize = 500;
 
 pub async fn run() -> Result<()> {
-    under_load().await?;
     closed_latch().await?;
     crowded().await?;
     let rates = median_rates(&[Workload::plain(), Workload { latches: 8, ..Workload::plain() }], 5).await?;
@@ -51,7 +50,7 @@ async fn cycles(rig: &Rig, running_for: Duration) -> Result<(Vec<f64>, Vec<f64>)
     Ok((pauses, resumes))
 }
 
-async fn under_load() -> Result<()> {
+pub async fn pauses() -> Result<()> {
     let rig = Rig::start().await?;
     let client = rig.client.clone();
     let load = tokio::spawn(async move {

@@ -236,8 +236,11 @@ impl Machine {
     /// Joins fresh plain messages to the ready run just before them, so that single publishes stay a range.
     pub(crate) fn join_previous(&mut self, queue: QueueId, span: Span) -> Span {
         let plain = span.run.key.is_none() && span.run.expires().is_none() && span.run.since <= self.now();
+        if !plain || self.queues[&queue].count(Line::Ready) == 0 {
+            return span;
+        }
         let place = Place { last: span.first() - 1, ..Place::of(queue, Line::Ready, &span) };
-        match self.backlog.get(&place).copied().filter(|_| plain) {
+        match self.backlog.get(&place).copied() {
             Some(before) if before == (Run { count: before.count, since: before.since, ..span.run }) => {
                 self.take(place, u64::MAX);
                 Span { last: span.last, run: Run { count: before.count + span.run.count, ..before } }

@@ -285,7 +285,7 @@ pub type Answer = Result<Reply, Refusal>;
 pub enum Reply {
     Done,
 
-    Published(Vec<PartReply>),
+    Published(std::sync::Arc<[PartReply]>),
     /// `revision` is the history's last event after the change.
     LatchesChanged {
         revision: u64,

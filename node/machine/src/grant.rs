@@ -42,12 +42,18 @@ impl Machine {
 
     /// Call after any change to what [`Self::room`] reads.
     pub(crate) fn refresh(&mut self, id: SubscriptionId) {
-        let queue = self.subscription(id).queue;
-        if self.has_room(id) {
-            self.index.hungry.insert((queue, id));
-            self.touched_queues.insert(queue);
-        } else {
-            self.index.hungry.remove(&(queue, id));
+        let (subscription, hungry) = (self.subscription(id), self.has_room(id));
+        let key = (subscription.queue, id);
+        if hungry != subscription.hungry {
+            self.subscription_mut(id).hungry = hungry;
+            if hungry {
+                self.index.hungry.insert(key)
+            } else {
+                self.index.hungry.remove(&key)
+            };
+        }
+        if hungry {
+            self.touched_queues.insert(key.0);
         }
     }
 
@@ -86,6 +92,9 @@ impl Machine {
 
         loop {
             let offer = self.queues[&id].count(Line::Ready).min(left);
+            if offer == 0 {
+                break;
+            }
             // A serial handler has no work beside a suspect, and keeps queue order by taking the suspects first.
             let has_suspects = self.queues[&id].count(Line::Suspect) > 0;
             let takers = self.in_turn(id).filter(|taker| !has_suspects || self.subscription(*taker).slots > 1);

@@ -13,7 +13,7 @@ use crate::{DeadReason, Line, Machine, QueueId, Rate, Refusal, Time};
 /// How long the caller can still ask for a finished job's count.
 const RESULT_KEPT_FOR: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

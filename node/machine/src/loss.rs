@@ -7,7 +7,7 @@ use crate::timer::Timer;
 use crate::worker::SubscriptionId;
 use crate::{Machine, Subscribe, Target, Time, WorkerId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum LossId {
     /// Its lease ran out with deliveries in its hands. It may return to say that they have ended.
     Worker(WorkerId),

@@ -44,7 +44,7 @@ pub struct Machine {
     pub(crate) timers: Rows<Timer, Time>,
 
     pub(crate) index: Indexes,
-    pub(crate) touched_queues: BTreeSet<QueueId>,
+    pub(crate) touched_queues: Touched,
     pub(crate) effects: Effects,
     witnesses: VecDeque<Witness>,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Totals {
 /// Lookups that follow from the stored tables.
 #[derive(Default)]
 pub(crate) struct Indexes {
-    pub queue_ids: BTreeMap<String, QueueId>,
+    pub queue_ids: Rows<String, QueueId>,
     /// The keys that have a message out of `Line::Keyed` and not yet finished.
     pub busy_keys: Sharded<[u32; 3], ()>,
     pub dedup: Sharded<(QueueId, [u8; 16]), (u64, Time)>,
@@ -86,6 +86,29 @@ pub(crate) struct Indexes {
     pub departed: BTreeSet<(Time, Target)>,
     pub idle_producers: BTreeSet<(Time, u64)>,
     pub due: BTreeSet<(Time, Timer)>,
+}
+
+/// The queues that the current entry has changed.
+#[derive(Default)]
+pub(crate) struct Touched(Vec<QueueId>);
+
+impl Touched {
+    pub fn insert(&mut self, queue: QueueId) {
+        if self.0.last() != Some(&queue) {
+            self.0.push(queue);
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<QueueId> {
+        let mut queues = std::mem::take(&mut self.0);
+        queues.sort_unstable();
+        queues.dedup();
+        queues
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
 }
 
 /// A replica's digest of all its grants after a number of entries. The leader puts its own in each entry.
@@ -114,7 +137,7 @@ impl Machine {
             let answer = self.execute(command);
             self.effects.answers.push(answer);
         }
-        for queue in std::mem::take(&mut self.touched_queues) {
+        for queue in self.touched_queues.take() {
             self.grant(queue);
             self.schedule_queue(queue);
         }

@@ -1,6 +1,7 @@
 //! Producers number their batches. Only the next number is accepted, so a retry can neither repeat nor reorder.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use latchq_limits as limits;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ pub(crate) struct Producer {
     sequence: u64,
     used: Time,
     /// The replies that the producer may not have seen, ending with the one to `sequence`.
-    replies: VecDeque<Vec<PartReply>>,
+    replies: VecDeque<Arc<[PartReply]>>,
 }
 
 impl Machine {
@@ -38,7 +39,7 @@ impl Machine {
             let out_of_sequence = Refusal::OutOfSequence { expected: producer.sequence + 1, got: sequence };
             return reply.cloned().map(Reply::Published).ok_or(out_of_sequence);
         }
-        let replies: Vec<_> = parts.into_iter().map(|part| self.publish(part)).collect();
+        let replies: Arc<[_]> = parts.into_iter().map(|part| self.publish(part)).collect();
 
         let now = self.now();
         let producer = &mut self.producers[&id];

@@ -1,6 +1,7 @@
 //! Taking messages in: room, dedup ids and fan-out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use latchq_limits as limits;
 
@@ -36,7 +37,7 @@ impl Machine {
     }
 
     /// Publishes all of the parts, or none.
-    pub(crate) fn publish_all(&mut self, parts: Vec<Part>) -> Result<Vec<PartReply>, Refusal> {
+    pub(crate) fn publish_all(&mut self, parts: Vec<Part>) -> Result<Arc<[PartReply]>, Refusal> {
         self.check_queue_room(parts.iter().flat_map(|part| self.receivers(&part.destination)))?;
         let mut promised = Promised::new();
         for part in &parts {
@@ -128,12 +129,7 @@ impl Machine {
             ttl: Ttl::from_ms(if options.ttl_ms > 0 { options.ttl_ms } else { queue_ttl_ms }),
         };
 
-        let mut spans: Vec<Span> = Vec::new();
-        let mut duplicates = Vec::new();
-        if options.is_empty() {
-            let run = Run { count: count as u16, ..run_of(&Options::PLAIN) };
-            spans.push(Span { last: first_id + count as u64 - 1, run });
-        }
+        let (mut spans, mut duplicates) = (Vec::<Span>::new(), Vec::new());
         for (options, message) in options.iter().take(count).zip(first_id..) {
             if let Some(original) = self.original(id, options) {
                 duplicates.push(((message - first_id) as u32, original));
@@ -152,7 +148,9 @@ impl Machine {
             }
         }
 
-        for span in spans {
+        let whole =
+            Span { last: first_id + count as u64 - 1, run: Run { count: count as u16, ..run_of(&Options::PLAIN) } };
+        for span in spans.into_iter().chain(options.is_empty().then_some(whole)) {
             let joinable = continues_segment && span.first() == first_id;
             let span = if joinable { self.join_previous(id, span) } else { span };
             self.enqueue(id, span);

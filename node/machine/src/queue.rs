@@ -106,7 +106,7 @@ impl Machine {
     }
 
     pub(crate) fn check_queue_room<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), Refusal> {
-        let new = names.into_iter().filter(|name| !self.index.queue_ids.contains_key(*name)).count();
+        let new = names.into_iter().filter(|name| self.index.queue_ids.get(*name).is_none()).count();
         Refusal::check_room("queues", self.index.queue_ids.len() + new, limits::QUEUES)
     }
 
@@ -185,7 +185,8 @@ impl Machine {
     }
 
     pub(crate) fn index_queues(&mut self) {
-        let listed = self.queues.iter().filter(|(_, queue)| !queue.deleted);
-        self.index.queue_ids = listed.map(|(id, queue)| (queue.name.clone(), *id)).collect();
+        for (id, queue) in self.queues.iter().filter(|(_, queue)| !queue.deleted) {
+            self.index.queue_ids.insert(queue.name.clone(), *id);
+        }
     }
 }

@@ -22,7 +22,7 @@ impl Machine {
         let reason = "messages that were done after the copy will run again".to_owned();
         // It is refused only if the cluster's latch is full of holds, and then that is closed anyway.
         let _ = self.pause(Pause { targets: vec![Target::CLUSTER], hold, owner, reason, lasts: None, renew: false });
-        for queue in std::mem::take(&mut self.touched_queues) {
+        for queue in self.touched_queues.take() {
             self.schedule_queue(queue);
         }
         self.effects = Default::default();

@@ -1,6 +1,5 @@
 //! How a delivery ends: by an outcome, a recall or a loss.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -125,7 +124,7 @@ impl Machine {
         tokens: Range<u64>,
         only: Option<u16>,
     ) -> Vec<(QueueId, Span)> {
-        let (mut ended, mut eased, mut freed_of_suspect) = (Vec::new(), BTreeSet::new(), false);
+        let (mut ended, mut eased, mut freed_of_suspect) = (Vec::new(), None, false);
         let mut next = tokens.start;
         while next < tokens.end {
             let Some(((holder, last), &delivery)) = self.deliveries.ceiling((worker, next)) else { break };
@@ -150,13 +149,13 @@ impl Machine {
             subscription.live_bytes -= span.count() * u64::from(delivery.typical_bytes);
             self.queues[&delivery.queue].in_flight -= span.count();
             freed_of_suspect |= span.run.losses > 0;
-            eased.insert(id);
+            if let Some(other) = eased.replace(id).filter(|other| *other != id) {
+                self.refresh(other);
+            }
+            self.touched_queues.insert(delivery.queue);
             ended.push((delivery.queue, span));
         }
-        for id in eased {
-            self.touched_queues.insert(self.subscription(id).queue);
-            self.refresh(id);
-        }
+        eased.into_iter().for_each(|id| self.refresh(id));
         if freed_of_suspect {
             self.workers[&worker].holds_suspect = false;
             self.refresh_worker(worker);

@@ -10,7 +10,7 @@ pub(crate) const STEP_RECORDS: usize = 1024;
 /// How many records all timers handle in one entry, give or take a step.
 const ENTRY_RECORDS: usize = 2 * STEP_RECORDS;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Timer {
     Latch(Target),
     Loss(LossId),

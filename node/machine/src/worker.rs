@@ -62,6 +62,9 @@ pub(crate) struct Subscription {
     pub epoch: u64,
     pub live: u32,
     pub live_bytes: u64,
+    /// Whether it is in `Indexes::hungry`.
+    #[serde(skip)]
+    pub hungry: bool,
 }
 
 impl Machine {
@@ -112,7 +115,10 @@ impl Machine {
         let mut subscriptions = Vec::new();
         for (declared, index) in attach.subscriptions.iter().zip(0..) {
             let (queue, _) = self.ensure_queue(&declared.queue);
-            declared.latches.iter().for_each(|latch| self.declare_latch(&Target::named(latch), &attach.name));
+            declared
+                .latches
+                .iter()
+                .for_each(|latch| self.declare_latch(&Target::named(latch), &format!("worker {}", attach.name)));
             let mut closed_gates = 0;
             for gate in declared.gates(&attach.name) {
                 closed_gates += u32::from(self.is_closed(&gate));
@@ -124,8 +130,18 @@ impl Machine {
                 self.review_latch(&gate);
             }
             let declared = declared.clone();
-            let (slots, window, epoch, live, live_bytes) = Default::default();
-            subscriptions.push(Subscription { declared, queue, closed_gates, slots, window, epoch, live, live_bytes });
+            let (slots, window, epoch, live, live_bytes, hungry) = Default::default();
+            subscriptions.push(Subscription {
+                declared,
+                queue,
+                closed_gates,
+                slots,
+                window,
+                epoch,
+                live,
+                live_bytes,
+                hungry,
+            });
         }
         let (renewal, attachment, attached, sequence, holds_suspect, stats) = Default::default();
         let (name, lease) = (attach.name.clone(), attach.lease);

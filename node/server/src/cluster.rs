@@ -210,7 +210,16 @@ impl Cluster {
     }
 
     pub fn refused(&self, refusal: &Refusal) -> Status {
-        let suggestion = self.state.lock().machine().suggest(refusal);
+        // A suggestion could show a token a name outside its prefixes.
+        let has_prefixes = |credentials: &Arc<Credentials>| {
+            credentials.tokens.borrow().values().any(|token| !token.prefixes.is_empty())
+        };
+        let suggestion = self
+            .state
+            .lock()
+            .machine()
+            .suggest(refusal)
+            .filter(|_| !self.credentials.as_ref().is_some_and(has_prefixes));
         status::refused(refusal, suggestion)
     }
 }

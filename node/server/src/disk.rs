@@ -1,7 +1,7 @@
 //! The leader's watch over disks: the voters' free space, and its own fsync.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use latchq_machine::Command;
@@ -13,6 +13,8 @@ use crate::cluster::Cluster;
 use crate::{leadership, peer};
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// A node that is low on space and silent for this long is down, and no longer keeps publishes out.
+const GONE: Duration = Duration::from_secs(10);
 /// An fsync that takes this many election timeouts is stuck.
 const STUCK_TIMEOUTS: u32 = 10;
 
@@ -36,6 +38,7 @@ pub(crate) fn room(cluster: &Cluster) -> Room {
 
 /// The refusal goes through the log, so that it falls at one place in each producer's sequence.
 pub(crate) async fn guard_reserve(cluster: &Arc<Cluster>) {
+    let mut heard_low = Instant::now();
     loop {
         let (membership, was_low) =
             (cluster.metrics().membership_config, cluster.state.lock().machine().disk_low().map(str::to_owned));
@@ -43,9 +46,17 @@ pub(crate) async fn guard_reserve(cluster: &Arc<Cluster>) {
         // A frozen node must not slow the watch over the others.
         let probes: Vec<_> =
             voters.into_iter().map(|voter| tokio::time::timeout(INTERVAL, peer::probe(cluster, voter))).collect();
-        let mut probed = join_all(probes).await.into_iter().flatten().flatten();
+        let probed: Vec<_> = join_all(probes).await.into_iter().flatten().flatten().collect();
         // Publishing returns only with room to spare, so that it does not flap.
-        let node = probed.find(|probed| probed.room.is_low(u64::from(was_low.is_some()))).map(|probed| probed.name);
+        let mut node = probed
+            .iter()
+            .find(|probed| probed.room.is_low(u64::from(was_low.is_some())))
+            .map(|probed| probed.name.clone());
+        if node.is_some() {
+            heard_low = Instant::now();
+        } else if heard_low.elapsed() < GONE && !probed.iter().any(|probed| Some(&probed.name) == was_low.as_ref()) {
+            node = was_low.clone();
+        }
         if node != was_low && cluster.commit(Command::DiskLow { node: node.clone() }).await.is_ok() {
             match node {
                 Some(node) => tracing::warn!(node, "a disk is down to its reserve, so publishes are refused"),

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
 use latchq_store::{Cluster as Entered, Directory, Member, NodeId};
+use openraft::RaftMetrics;
 use tokio::time::sleep;
 
 use crate::cluster::Cluster;
@@ -19,6 +20,7 @@ use crate::{Config, Error, clock};
 
 const RETRY: Duration = Duration::from_millis(50);
 const SETTLED: Duration = Duration::from_millis(500);
+const LISTEN_FIRST: Duration = Duration::from_millis(1200);
 const REMINDER: Duration = Duration::from_secs(5);
 
 /// A node that answered, and where it was looked for.
@@ -101,13 +103,21 @@ pub(crate) async fn adopt_restored(
 
 /// Keeps this node a voter, at its own address, or ends with the reason why it cannot be one.
 pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<(), Error> {
+    if cluster.config.peers.0.len() == 1 && cluster.directory.cluster_id().is_none() {
+        // Its cluster may have grown by joins, and this node been wiped. If so, the others are calling.
+        sleep(LISTEN_FIRST).await;
+    }
     let mut reminder = Reminder(Instant::now());
     loop {
-        let membership = cluster.metrics().membership_config;
+        let RaftMetrics { membership_config: membership, committed_membership_config: committed, .. } =
+            cluster.metrics();
+        if committed.get_node(&cluster.id).is_some() && cluster.leader.borrow().is_some() {
+            cluster.directory.note_admitted().map_err(Error::new)?;
+        }
         let is_in_place = cluster.links.moved_to().is_none() || membership.get_node(&cluster.id) == Some(&cluster.own);
         if cluster.leader.borrow().is_some() && membership.voter_ids().any(|id| id == cluster.id) && is_in_place {
             reminder = Reminder(Instant::now());
-            sleep(SETTLED).await;
+            sleep(if cluster.directory.identity().admitted { SETTLED } else { RETRY }).await;
             continue;
         }
         if let Some(why) = seek_place(&cluster).await? {
@@ -121,18 +131,25 @@ pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<(), Error> {
 async fn seek_place(cluster: &Cluster) -> Result<Option<String>, Error> {
     let (config, membership) = (&cluster.config, cluster.metrics().membership_config);
     let mut wanted: BTreeMap<String, (Option<NodeId>, Member)> = BTreeMap::new();
-    let joined = config.join.iter().map(|address| Member { name: String::new(), address: address.clone() });
+    // The address to join, and that of any cluster that is looking for this node, have no name yet.
+    let unnamed = config.join.iter().cloned().chain(cluster.links.suitor().filter(|_| !config.is_alone()));
+    let joined = unnamed.map(|address| Member { name: String::new(), address });
     let listed = config.peers.0.iter().cloned().chain(joined).chain([cluster.own.clone()]).map(|member| (None, member));
-    wanted.extend(
-        listed
-            .chain(membership.nodes().map(|(id, member)| (Some(*id), member.clone())))
-            .map(|entry| (entry.1.name.clone(), entry)),
-    );
+    wanted.extend(listed.chain(membership.nodes().map(|(id, member)| (Some(*id), member.clone()))).map(
+        |(id, member)| (if member.name.is_empty() { &member.address } else { &member.name }.clone(), (id, member)),
+    ));
     let probes: Vec<_> = wanted.values().map(|(id, member)| peer::try_probe(cluster, *id, member)).collect();
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for ((id, member), probed) in wanted.values().zip(join_all(probes).await) {
         match probed {
-            Ok(probed) if member.name.is_empty() || probed.name == member.name => found.push((member.clone(), probed)),
+            Ok(probed) if probed.name == member.name || (member.name.is_empty() && probed.formed) => {
+                found.push((member.clone(), probed))
+            }
+            // A founder that has yet to finish, or a node that was wiped.
+            Ok(_) if member.name.is_empty() => {
+                missing.extend(config.join.as_ref().map(|_| format!("the node at {} is in no cluster", member.address)))
+            }
+            Err(_) if member.name.is_empty() && config.join.as_ref() != Some(&member.address) => {}
             Ok(probed) if cluster.directory.cluster_id().is_none() => {
                 return Err(Error(format!(
                     "--peers says that {} is at {}, but the node there is {}",
@@ -149,11 +166,16 @@ async fn seek_place(cluster: &Cluster) -> Result<Option<String>, Error> {
         }
     }
 
+    found.sort_by_key(|(_, probed)| probed.name.clone());
+    found.dedup_by_key(|(_, probed)| probed.id);
+
     // Read after the probes: a founder has this node's acceptance before any peer is formed.
     let (own, dir) = (cluster.directory.cluster_id(), cluster.directory.path().display());
     let (ours, foreign): (Vec<_>, Vec<_>) =
         found.iter().filter(|(_, probed)| probed.formed).partition(|(_, probed)| probed.cluster == own);
-    match (own, foreign.first()) {
+    // A node that has taken no part in Raft has nothing to lose, so it may follow a cluster that replaces the one it accepted.
+    let is_empty = ours.is_empty() && found.iter().any(|(_, probed)| probed.id == cluster.id && !probed.formed);
+    match (own.filter(|_| !is_empty), foreign.first()) {
         (None, Some((_, probed))) if probed.alone => {
             Err(Error(format!("{} was started with no --peers, so it accepts no other node", probed.name)))
         }
@@ -192,7 +214,7 @@ fn may_found(cluster: &Cluster) -> bool {
 }
 
 async fn petition(cluster: &Cluster, id: NodeId, leader: &Member) -> Result<Option<String>, Error> {
-    let fresh = !cluster.raft.is_initialized().await.map_err(Error::new)?;
+    let fresh = !cluster.directory.identity().admitted;
     match cluster
         .links
         .to(id, leader)

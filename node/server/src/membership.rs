@@ -21,7 +21,7 @@ pub(crate) const CAUGHT_UP_ENTRIES: u64 = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Petition {
-    /// `fresh` if it has taken no part in Raft.
+    /// `fresh` until it has seen itself in a committed membership.
     Join {
         id: NodeId,
         member: Member,

@@ -61,6 +61,10 @@ async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Res
     let state = State::open(directory.path(), log.clone(), CHECKPOINT_BYTES.min(keep_bytes.max(1 << 16)))
         .map_err(Error::new)?;
 
+    if directory.identity().admitted {
+        log.check_has_vote().map_err(Error::new)?;
+    }
+
     // Each of these runs for as long as the node does, and ends only with the reason why it cannot go on.
     let mut duties: JoinSet<Result<(), Error>> = JoinSet::new();
     let maintained = state.clone();

@@ -22,6 +22,8 @@ pub struct Identity {
     pub id: NodeId,
     /// `None` until the node has accepted a cluster.
     pub cluster: Option<Cluster>,
+    /// Whether it has seen itself in a committed membership. After that, not being a member means that it was removed.
+    pub admitted: bool,
 }
 
 /// A cluster, as this node entered it.
@@ -68,8 +70,13 @@ impl Directory {
                 return Err(damaged(&path.join(IDENTITY), "it is missing, and the directory has a log or a state"));
             }
             None => {
-                let identity =
-                    Identity { format: FORMAT_VERSION, name: name.to_owned(), id: rand::random(), cluster: None };
+                let identity = Identity {
+                    format: FORMAT_VERSION,
+                    name: name.to_owned(),
+                    id: rand::random(),
+                    cluster: None,
+                    admitted: false,
+                };
                 replace_file(&path.join(IDENTITY), &serde_json::to_vec_pretty(&identity)?).map_err(in_context)?;
                 sync_parent(&path.canonicalize()?)?;
                 identity
@@ -103,10 +110,19 @@ impl Directory {
 
     /// Durably makes this node a member of a cluster.
     pub fn accept(&self, cluster: Cluster) -> io::Result<()> {
+        self.update(|identity| identity.cluster = Some(cluster))
+    }
+
+    pub fn note_admitted(&self) -> io::Result<()> {
+        if self.identity.lock().admitted { Ok(()) } else { self.update(|identity| identity.admitted = true) }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Identity)) -> io::Result<()> {
         let mut identity = self.identity.lock();
-        let accepted = Identity { cluster: Some(cluster), ..identity.clone() };
-        replace_file(&self.path.join(IDENTITY), &serde_json::to_vec_pretty(&accepted)?)?;
-        *identity = accepted;
+        let mut changed = identity.clone();
+        change(&mut changed);
+        replace_file(&self.path.join(IDENTITY), &serde_json::to_vec_pretty(&changed)?)?;
+        *identity = changed;
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 const ROUND_TRIPS: u32 = 4;
 /// Handlers that are quicker than this hold at least `QUICK_STOCK` of work, so that one report covers many of them.
 const QUICK: Duration = Duration::from_millis(5);
-const QUICK_STOCK: Duration = Duration::from_millis(40);
+const QUICK_STOCK: Duration = Duration::from_millis(80);
 const MOST: u64 = 8192;
 /// How much of each new sample goes into a running mean.
 const WEIGHT: f64 = 0.25;

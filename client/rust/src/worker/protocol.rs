@@ -18,7 +18,7 @@ const REPORT_BYTES: usize = 512 * 1024;
 /// A prefetched message that has waited this long goes back, since another worker may be free.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 /// The longest that outcomes gather while more keep coming.
-const GATHERING: Duration = Duration::from_millis(15);
+const GATHERING: Duration = Duration::from_millis(30);
 const STATS_INTERVAL: Duration = Duration::from_millis(200);
 /// The longest gap between renewals, and the longest wait for an answer before the worker tries another node.
 const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
@@ -253,7 +253,10 @@ impl Protocol {
             let slots = if pool.is_closed() { 0 } else { pool.slots(index) };
             let prefetch = link.prefetch.size(pool.lanes[index].work_done(), slots, self.round_trip.get());
             let credit = (slots, (slots + prefetch).min(limits::WINDOW));
-            if credit != link.credit {
+            // Quick handlers' figures flicker, and a worker may have a thousand subscriptions.
+            let is_near = |old: u32, new: u32| old.abs_diff(new) <= new / 4;
+            let flickers = prefetch > slots && is_near(link.credit.0, credit.0) && is_near(link.credit.1, credit.1);
+            if credit != link.credit && !flickers {
                 slots_changed |= slots != link.credit.0;
                 credits.push(v1::Credit { subscription: index as u32, slots, window: credit.1 });
             }

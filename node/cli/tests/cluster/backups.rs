@@ -87,3 +87,24 @@ async fn a_cluster_is_rebuilt_from_one_survivor() {
     let _worker = new.client().worker().handle("orders", journal.handler()).start().await.unwrap();
     assert_each_handled_once(&new, &journal, 1001).await;
 }
+
+#[tokio::test]
+async fn empty_nodes_that_were_waiting_on_the_dead_cluster_join_the_one_that_is_rebuilt() {
+    let mut cluster = Cluster::of(3).await;
+    eventually(async || cluster.client().transfer_leader(Some("n1")).await.is_ok()).await;
+    cluster.client().publish("orders", "m1").await.unwrap();
+    cluster.nodes[0].client().queue("orders").await.unwrap();
+    for node in &mut cluster.nodes[1..] {
+        node.end(Signal::SIGKILL).await.unwrap();
+        std::fs::remove_dir_all(&node.dir).unwrap();
+    }
+    for node in &mut cluster.nodes[1..] {
+        node.start().unwrap();
+        eventually(async || node.output().contains("joining the cluster")).await;
+    }
+    cluster.nodes[0].end(Signal::SIGTERM).await.unwrap();
+    cluster.run("restore n1 --dir rebuilt").await.ok();
+    cluster.nodes[0].dir = cluster.path("rebuilt");
+    cluster.start().await.unwrap();
+    assert_eq!(cluster.nodes[2].client().queue("orders").await.unwrap().ready, 1);
+}

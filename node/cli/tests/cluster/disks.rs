@@ -70,6 +70,7 @@ async fn a_leader_whose_disk_hangs_hands_the_leadership_on() {
     })
     .await;
     assert!(cluster.nodes[0].output().contains("handing the leadership on"));
+    assert_eq!(cluster.nodes[0].client().status().await.unwrap().nodes.len(), 3);
     std::fs::remove_file(stuck).unwrap();
     cluster.nodes[0].client().with_timeout(PATIENCE).publish("orders", "after").await.unwrap();
 }
@@ -107,4 +108,17 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
     }
     let received = cluster.run(&format!("receive orders --count 500 --server {}", cluster.nodes[2].address)).await.ok();
     assert!(received.lines().eq(bodies().collect::<Vec<_>>()));
+}
+
+#[tokio::test]
+async fn a_node_that_has_lost_its_whole_log_does_not_start() {
+    let mut cluster = Cluster::of(3).await;
+    eventually(async || cluster.read("n2/identity.json").contains("\"admitted\": true")).await;
+    cluster.nodes[1].end(Signal::SIGKILL).await.unwrap();
+    std::fs::remove_dir_all(cluster.path("n2/log"))
+        .and_then(|()| std::fs::remove_file(cluster.path("n2/log.mark")))
+        .unwrap();
+    cluster.nodes[1].start().unwrap();
+    assert_eq!(soon(cluster.nodes[1].exit()).await.unwrap().code(), Some(1));
+    assert!(cluster.nodes[1].output().contains("log is damaged"));
 }

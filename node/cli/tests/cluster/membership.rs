@@ -120,19 +120,46 @@ async fn behind_a_pause_memory_stays_bounded_and_a_restarted_and_a_wiped_node_ca
     cluster.queue_until("orders", |queue| queue.done == count + 1).await;
 }
 
+/// Changes only its own command line.
+fn move_elsewhere(node: &mut latchq::LocalNode) {
+    let new = Cluster::plan(1).nodes[0].peer_address;
+    node.peers[1] = node.peers[1].replace(&node.peer_address.to_string(), &new.to_string());
+    node.peer_address = new;
+}
+
 #[tokio::test]
-async fn a_node_comes_back_on_a_new_address_even_when_the_quorum_needs_it() {
+async fn nodes_come_back_on_new_addresses_even_when_the_quorum_needs_them() {
     let mut cluster = Cluster::plan(3).secured().started().await;
     cluster.client().publish("orders", "m1").await.unwrap();
     cluster.kill_all().await;
-    let (old, new) = (cluster.nodes[2].peer_address, Cluster::plan(1).nodes[0].peer_address);
-    cluster.nodes[2].peer_address = new;
-    cluster.nodes[2].peers[1] = cluster.nodes[2].peers[1].replace(&old.to_string(), &new.to_string());
+    move_elsewhere(&mut cluster.nodes[2]);
     [0, 2].into_iter().for_each(|index| cluster.nodes[index].start().unwrap());
     eventually(async || cluster.members().await == "n1:voter n2:unreachable n3:voter").await;
     cluster.start().await.unwrap();
-    assert_eq!(cluster.json("status").await["nodes"][2]["address"], new.to_string());
-    assert_eq!(cluster.run("receive orders").await.ok(), "m1\n");
+    eventually(async || cluster.nodes.iter().any(|node| node.output().contains("a node has moved"))).await;
+    cluster.client().publish("orders", "m2").await.unwrap();
+    cluster.nodes[1].client().queue("orders").await.unwrap();
+
+    // Now each of the two that are up has the other's old address in its --peers.
+    cluster.kill_all().await;
+    move_elsewhere(&mut cluster.nodes[1]);
+    [1, 2].into_iter().for_each(|index| cluster.nodes[index].start().unwrap());
+    eventually(async || cluster.members().await == "n1:unreachable n2:voter n3:voter").await;
+    assert_eq!(cluster.run("receive orders --count 2").await.ok(), "m1\nm2\n");
+}
+
+#[tokio::test]
+async fn a_wiped_founder_whose_peers_list_only_itself_rejoins_the_cluster_that_grew_from_it() {
+    let mut cluster = Cluster::plan(3);
+    let founder = cluster.nodes[0].peer_address;
+    cluster.nodes[0].peers[1] = format!("n1={founder}");
+    cluster.nodes[1..].iter_mut().for_each(|node| node.peers = ["--join".into(), founder.to_string()]);
+    cluster.start().await.unwrap();
+    cluster.client().publish("orders", "m1").await.unwrap();
+    cluster.nodes[0].end(Signal::SIGKILL).await.unwrap();
+    std::fs::remove_dir_all(&cluster.nodes[0].dir).unwrap();
+    cluster.start().await.unwrap();
+    assert_eq!(cluster.nodes[0].client().queue("orders").await.unwrap().ready, 1);
 }
 
 #[tokio::test]

@@ -42,7 +42,9 @@ impl Network {
 
 /// A cut link goes silent, as a real one does, and its connections are reset when it heals.
 async fn relay(listener: TcpListener, target: SocketAddr, ends: [usize; 2], isolated: watch::Receiver<Option<usize>>) {
-    let is_cut = move |isolated: &Option<usize>| isolated.is_some_and(|node| ends.contains(&node));
+    // A node's own entry is its stored address, which the others fall back on.
+    let is_cut =
+        move |isolated: &Option<usize>| isolated.is_some_and(|node| ends.contains(&node) || ends[0] == ends[1]);
     let mut connections = JoinSet::new();
     while let Ok((mut inbound, _)) = listener.accept().await {
         let mut isolated = isolated.clone();

@@ -48,8 +48,8 @@ impl Machine {
 
     /// The queues whose names follow `after`, in order.
     pub fn queues_after(&self, after: &str) -> impl Iterator<Item = QueueView> {
-        let later = (std::ops::Bound::Excluded(after), std::ops::Bound::Unbounded);
-        self.index.queue_ids.range::<str, _>(later).map(|(_, id)| self.queue_view(*id))
+        let later = (std::ops::Bound::Excluded(after.to_owned()), std::ops::Bound::Unbounded);
+        self.index.queue_ids.range(later).map(|(_, id)| self.queue_view(*id))
     }
 
     /// Each topic with its queues.

@@ -52,7 +52,7 @@ impl Machine {
     pub(crate) fn check_known(&self, target: &Target) -> Result<(), Refusal> {
         let known = match target.kind {
             TargetKind::Cluster => true,
-            TargetKind::Queue => self.index.queue_ids.contains_key(&target.name) || self.is_closed(target),
+            TargetKind::Queue => self.queue_id(&target.name).is_ok() || self.is_closed(target),
             _ => self.latches.get(target).is_some(),
         };
         if known { Ok(()) } else { Err(Refusal::NoSuchTarget(target.clone())) }

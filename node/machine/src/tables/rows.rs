@@ -1,7 +1,9 @@
 use std::borrow::Borrow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::hash::Hash;
 use std::ops::{Index, IndexMut, RangeBounds};
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,7 +12,9 @@ use crate::Fault;
 
 /// A map that stores each row as a record of its own. It suits rows that are large or few.
 pub(crate) struct Rows<K, V> {
-    rows: BTreeMap<K, Row<V>>,
+    /// Only for lookups, which each message needs many of. Iteration follows `order`.
+    rows: FxHashMap<K, Row<V>>,
+    order: BTreeSet<K>,
     changed: BTreeSet<K>,
 }
 
@@ -22,16 +26,16 @@ struct Row<V> {
 
 impl<K, V> Default for Rows<K, V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), changed: BTreeSet::new() }
+        Self { rows: FxHashMap::default(), order: BTreeSet::new(), changed: BTreeSet::new() }
     }
 }
 
-impl<K: Ord + Clone, V> Rows<K, V> {
+impl<K: Ord + Hash + Clone, V> Rows<K, V> {
     pub fn len(&self) -> usize {
         self.rows.len()
     }
 
-    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
     {
@@ -48,11 +52,13 @@ impl<K: Ord + Clone, V> Rows<K, V> {
 
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         self.changed.insert(key.clone());
+        self.order.insert(key.clone());
         self.rows.insert(key, Row { value, changed: true }).map(|row| row.value)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let (key, row) = self.rows.remove_entry(key)?;
+        self.order.remove(&key);
         self.changed.insert(key);
         Some(row.value)
     }
@@ -62,11 +68,11 @@ impl<K: Ord + Clone, V> Rows<K, V> {
     }
 
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl Iterator<Item = (&K, &V)> {
-        self.rows.range(keys).map(|(key, row)| (key, &row.value))
+        self.order.range(keys).map(|key| (key, &self.rows[key].value))
     }
 }
 
-impl<K: Ord + Clone, V> Index<&K> for Rows<K, V> {
+impl<K: Ord + Hash + Clone, V> Index<&K> for Rows<K, V> {
     type Output = V;
 
     fn index(&self, key: &K) -> &V {
@@ -74,13 +80,13 @@ impl<K: Ord + Clone, V> Index<&K> for Rows<K, V> {
     }
 }
 
-impl<K: Ord + Clone, V> IndexMut<&K> for Rows<K, V> {
+impl<K: Ord + Hash + Clone, V> IndexMut<&K> for Rows<K, V> {
     fn index_mut(&mut self, key: &K) -> &mut V {
         self.get_mut(key).expect("a record refers to a row that is gone")
     }
 }
 
-impl<K: Ord + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Rows<K, V> {
+impl<K: Ord + Hash + Clone + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Rows<K, V> {
     fn take_changes(&mut self, emit: Emit<'_>) {
         for key in std::mem::take(&mut self.changed) {
             let value = self.rows.get_mut(&key).map(|row| {
@@ -93,7 +99,9 @@ impl<K: Ord + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Sto
     }
 
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
-        self.rows.insert(decode(key)?, Row { value: decode(value)?, changed: false });
+        let key: K = decode(key)?;
+        self.order.insert(key.clone());
+        self.rows.insert(key, Row { value: decode(value)?, changed: false });
         Ok(())
     }
 }

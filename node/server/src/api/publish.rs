@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 
 fn results(reply: Reply) -> Result<Vec<PartResult>, Status> {
     match reply {
-        Reply::Published(replies) => Ok(replies.into_iter().map(render::part_result).collect()),
+        Reply::Published(replies) => Ok(replies.iter().map(render::part_result).collect()),
         other => Err(unexpected(other)),
     }
 }

@@ -120,7 +120,10 @@ impl QueueService for Api {
                 Ok(machine
                     .topics()
                     .filter(|(name, _)| caller.sees(name))
-                    .map(|(name, queues)| Topic { name, queues })
+                    .map(|(name, queues)| Topic {
+                        name,
+                        queues: queues.into_iter().filter(|queue| caller.sees(queue)).collect(),
+                    })
                     .collect())
             })
             .await?;

@@ -84,12 +84,15 @@ pub fn drain(drain: Drain, running: Vec<Running>, now: Time) -> v1::Drain {
     rendered
 }
 
-pub fn part_result(reply: PartReply) -> v1::PartResult {
-    let placements = reply.placements.into_iter().map(|Placement { queue, created, first_id, duplicates }| {
-        v1::Placement { queue, created, first_id, duplicates: duplicates.into_iter().collect() }
+pub fn part_result(reply: &PartReply) -> v1::PartResult {
+    let placements = reply.placements.iter().map(|Placement { queue, created, first_id, duplicates }| v1::Placement {
+        queue: queue.clone(),
+        created: *created,
+        first_id: *first_id,
+        duplicates: duplicates.iter().copied().collect(),
     });
-    let refusal = reply.refusal.map(|refusal| {
-        let (code, reason) = status::classify(&refusal);
+    let refusal = reply.refusal.as_ref().map(|refusal| {
+        let (code, reason) = status::classify(refusal);
         v1::Refusal { code: code.into(), reason: reason.to_owned(), message: refusal.to_string() }
     });
     v1::PartResult { accepted: reply.accepted, placements: placements.collect(), refusal }

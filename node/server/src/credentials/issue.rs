@@ -30,6 +30,11 @@ pub fn init(dir: &Path, nodes: &[String], hosts: &[String], renew: bool) -> Resu
     nodes.iter().try_for_each(|node| check_file_name("node", node))?;
     latchq_store::make_private_directory(dir)
         .map_err(|error| Error(format!("cannot make {}: {error}", dir.display())))?;
+    for (kept, lost) in [("ca.key", CA), ("admin.token", TOKENS), ("app.token", TOKENS)] {
+        if dir.join(kept).exists() && !dir.join(lost).exists() {
+            return Err(Error(format!("{} has {kept} but no {lost}; copy {lost} there from a node", dir.display())));
+        }
+    }
     let mut written = Vec::new();
     let mut write_pair = |name: &str, key: &KeyPair, certificate: String| {
         let paths = ["key", "pem"].map(|extension| dir.join(format!("{name}.{extension}")));

@@ -41,6 +41,7 @@ struct Shared {
     call_timeout: Duration,
     /// Where the nodes that have moved or joined say that they are.
     announced: Mutex<HashMap<NodeId, String>>,
+    suitor: Mutex<Option<String>>,
     channels: Mutex<HashMap<(String, Traffic), MadeWith>>,
 }
 
@@ -59,9 +60,18 @@ impl Links {
         credentials: Option<Arc<Credentials>>,
         own_address: String,
     ) -> Links {
-        let (configured, call_timeout, (announced, channels)) =
+        let (configured, call_timeout, (announced, suitor, channels)) =
             (config.peers.clone(), 3 * config.election_timeout, Default::default());
-        Links(Arc::new(Shared { directory, credentials, own_address, configured, call_timeout, announced, channels }))
+        Links(Arc::new(Shared {
+            directory,
+            credentials,
+            own_address,
+            configured,
+            call_timeout,
+            announced,
+            suitor,
+            channels,
+        }))
     }
 
     pub fn to(&self, id: NodeId, member: &Member) -> Link {
@@ -84,20 +94,31 @@ impl Links {
     }
 
     pub(super) fn hear(&self, hello: Hello) {
-        if hello.cluster == self.0.directory.cluster_id() {
-            match hello.moved_to {
-                Some(address) => self.0.announced.lock().insert(hello.id, address),
-                None => self.0.announced.lock().remove(&hello.id),
-            };
+        let own = self.0.directory.cluster_id();
+        if own.is_none() && hello.cluster.is_some() {
+            *self.0.suitor.lock() = Some(hello.address);
+        } else if hello.cluster == own && hello.has_moved {
+            self.announce(hello.id, hello.address);
+        } else if hello.cluster == own {
+            self.0.announced.lock().remove(&hello.id);
         }
+    }
+
+    pub(super) fn announce(&self, id: NodeId, address: String) {
+        self.0.announced.lock().insert(id, address);
+    }
+
+    /// The address of a cluster's node that called while this one was empty. It may be one that `--peers` does not list.
+    pub fn suitor(&self) -> Option<String> {
+        self.0.suitor.lock().clone()
     }
 
     pub fn has_moved(&self, id: NodeId) -> bool {
         self.0.announced.lock().contains_key(&id)
     }
 
-    fn client(&self, id: Option<NodeId>, member: &Member, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        let key = (self.address(id, member), traffic);
+    fn client(&self, address: String, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
+        let key = (address, traffic);
         let tls = self.0.credentials.as_ref().map(|credentials| credentials.tls.borrow().clone());
         let mut channels = self.0.channels.lock();
         if channels
@@ -130,16 +151,32 @@ impl Links {
 
     /// Asks whichever node is at a member's address who it is.
     pub async fn probe(&self, id: Option<NodeId>, member: &Member) -> Result<Probed, Status> {
+        let address = self.address(id, member);
+        let probed = self.probe_at(address.clone()).await;
+        // `--peers` may be out of date, and the stored address right.
+        if let Some(id) =
+            id.filter(|id| address != member.address && !probed.as_ref().is_ok_and(|probed| probed.id == *id))
+            && let Some(found) = self.probe_at(member.address.clone()).await.ok().filter(|found| found.id == id)
+        {
+            self.announce(id, member.address.clone());
+            return Ok(found);
+        }
+        probed
+    }
+
+    async fn probe_at(&self, address: String) -> Result<Probed, Status> {
+        let (identity, has_moved) = (self.0.directory.identity(), self.moved_to().is_some());
         let hello = Hello {
-            id: self.0.directory.identity().id,
-            cluster: self.0.directory.cluster_id(),
-            moved_to: self.moved_to(),
+            id: identity.id,
+            cluster: identity.cluster.map(|cluster| cluster.id),
+            address: self.0.own_address.clone(),
+            has_moved,
         };
-        self.in_time(self.client(id, member, Traffic::Control)?.probe(hello)).await
+        self.in_time(self.client(address, Traffic::Control)?.probe(hello)).await
     }
 
     pub async fn offer(&self, member: &Member, founding: Founding) -> Result<(), Status> {
-        self.in_time(self.client(None, member, Traffic::Control)?.accept(founding)).await
+        self.in_time(self.client(self.address(None, member), Traffic::Control)?.accept(founding)).await
     }
 }
 
@@ -152,7 +189,7 @@ pub(crate) struct Link {
 
 impl Link {
     pub(super) fn client(&self, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        self.links.client(Some(self.id), &self.member, traffic)
+        self.links.client(self.links.address(Some(self.id), &self.member), traffic)
     }
 
     pub(super) fn request<T>(&self, message: T) -> Request<T> {

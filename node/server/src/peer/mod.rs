@@ -43,7 +43,8 @@ type HandedOver = TransferLeaderResponse<Types>;
 pub struct Hello {
     id: NodeId,
     cluster: Option<u64>,
-    moved_to: Option<String>,
+    address: String,
+    has_moved: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

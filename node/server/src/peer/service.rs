@@ -33,9 +33,13 @@ pub(crate) async fn probe(cluster: &Cluster, (id, member): (NodeId, &Member)) ->
 }
 
 async fn describe(cluster: &Cluster) -> Probed {
-    // Not from the metrics, which are blank for a moment after a start.
-    let formed = cluster.raft.is_initialized().await.unwrap_or(true);
     let metrics = cluster.metrics();
+    // The metrics are blank for a moment after a start. Raft itself does not answer while its disk hangs.
+    let formed = metrics.current_term > 0
+        || !matches!(
+            tokio::time::timeout(cluster.config.election_timeout, cluster.raft.is_initialized()).await,
+            Ok(Ok(false))
+        );
     Probed {
         name: cluster.config.name.clone(),
         id: cluster.id,
@@ -106,11 +110,7 @@ impl Peer for Service {
         let petition = self.open(request)?;
         if let Petition::Join { id, member, fresh: true } = &petition {
             // It has no member's address yet to announce itself to.
-            self.0.links.hear(Hello {
-                id: *id,
-                cluster: self.0.directory.cluster_id(),
-                moved_to: Some(member.address.clone()),
-            });
+            self.0.links.announce(*id, member.address.clone());
         }
         Ok(Response::new(membership::rule(self.0.clone(), petition).await))
     }

@@ -84,6 +84,17 @@ impl Log {
         Ok(Log { shared, to_flush })
     }
 
+    /// A node that has been a member has voted, or followed a leader. Without that record it would vote with amnesia.
+    pub fn check_has_vote(&self) -> io::Result<()> {
+        self.shared
+            .records
+            .read()
+            .log_state()
+            .vote()
+            .map(drop)
+            .ok_or_else(|| damaged(&self.shared.path, "it is missing or empty"))
+    }
+
     /// Returns once everything appended so far is on disk.
     pub(crate) async fn sync(&self) -> io::Result<()> {
         let (flushed, done) = oneshot::channel();
@@ -257,8 +268,20 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        // `raft-log` unlinks its files on the thread that fsyncs, and freeing one takes about 10 ms. While they are open
+        // here, that costs nothing, and the last close does the work on another thread.
+        let files = std::fs::read_dir(&self.shared.path)?.flatten().map(|file| file.path());
+        let held: Vec<_> = files
+            .filter(|path| path.extension().is_some_and(|extension| extension == "wal"))
+            .flat_map(std::fs::File::open)
+            .collect();
         self.shared.records.write().purge(through.into())?;
-        // The files go with the next flush, which an idle node would never make.
-        self.to_flush.send(IOFlushed::noop()).map_err(|_| io::Error::other("the log is closed"))
+        let log = self.clone();
+        tokio::spawn(async move {
+            // The first flush unlinks them, and the second is queued behind that. A failure reaches Raft by the next append.
+            let _ = (log.sync().await, log.sync().await);
+            tokio::task::spawn_blocking(|| drop(held));
+        });
+        Ok(())
     }
 }

@@ -21,7 +21,7 @@ use crate::{Error, clock};
 /// An entry is closed at this size, unless one command is larger.
 const ENTRY_BYTES: usize = 512 * 1024;
 /// With this many entries uncommitted, only a full one may follow. The rest gather.
-const PARTIAL_ENTRIES: usize = 2;
+const PARTIAL_ENTRIES: usize = 4;
 const ENTRIES: usize = 8;
 /// The clock may step forward during a sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
-use latchq_client::Delivery;
+use latchq_client::{Client, Delivery};
 use latchq_handlers::Url;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use crate::rig::{QUEUE, Rig, latchq, per_second, row};
+use crate::rig::{QUEUE, Rig, latchq, per_second, percentile, row};
 
 const PARALLEL: u64 = 8;
 const ORDER: &str = r#"{"customer": "ann", "amount": 5}"#;
@@ -42,61 +42,62 @@ pub async fn slots() -> Result<()> {
 
 pub async fn handlers() -> Result<()> {
     let work = |flags: &'static [&'static str]| {
-        async move |rig: &Rig| {
+        move |servers: String| async move {
             let mut command = Command::new(latchq()?);
-            command
-                .args(["work", QUEUE, "--max", &PARALLEL.to_string(), "--server", &rig.cluster.addresses()])
-                .args(flags);
+            command.args(["work", QUEUE, "--max", &PARALLEL.to_string(), "--server", &servers]).args(flags);
             Ok(command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?)
         }
     };
-    compare("A command (`true`), against `xargs -P`", 8000, xargs(8000), work(&["--", "true"])).await?;
+    compare("A command (`true`), against `xargs -P`", 4000, xargs, work(&["--", "true"])).await?;
     compare(
         "A resident Python process, against pipes",
-        400_000,
-        pipes(400_000),
+        120_000,
+        pipes,
         work(&["--resident", "--", "python3", "examples/bill.py"]),
     )
     .await?;
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("http://{}/", listener.local_addr()?);
+    let url = &format!("http://{}/", listener.local_addr()?);
     let server = tokio::spawn(
         axum::serve(listener, axum::Router::new().route("/", axum::routing::post(async |_: String| ()))).into_future(),
     );
-    let hosted = async |rig: &Rig| {
-        Ok(rig
-            .client
-            .worker()
-            .max(PARALLEL as u32)
-            .handle_with(QUEUE, Url::new(&url).map_err(anyhow::Error::msg)?)
-            .start()
-            .await?)
+    let hosted = |servers: String| async move {
+        let handler = Url::new(url).map_err(anyhow::Error::msg)?;
+        Ok(Client::new(&servers)?.worker().max(PARALLEL as u32).handle_with(QUEUE, handler).start().await?)
     };
-    compare("A URL that does nothing, against the same HTTP client", 300_000, posts(&url, 300_000), hosted).await?;
+    compare("A URL that does nothing, against the same requests", 120_000, |count| posts(url, count), hosted).await?;
     server.abort();
     Ok(())
 }
 
-/// Times a handler driven directly, and then draining a backlog through latchq.
-async fn compare<W>(
+/// The steady rate of a handler that is driven directly, and of the same handler draining a backlog through latchq.
+async fn compare<D, S, W>(
     measure: &str,
     count: u64,
-    directly: impl Future<Output = Result<()>>,
-    start_worker: impl AsyncFnOnce(&Rig) -> Result<W>,
-) -> Result<()> {
-    let started = Instant::now();
-    directly.await?;
-    let direct = count as f64 / started.elapsed().as_secs_f64();
-
-    let rig = Rig::start().await?;
-    rig.fill(QUEUE, count, |_, message| message.body(ORDER)).await?;
-    let started = Instant::now();
-    let _worker = start_worker(&rig).await?;
-    while rig.client.queue(QUEUE).await?.done < count {
-        sleep(Duration::from_millis(25)).await;
+    directly: impl Fn(u64) -> D,
+    start_worker: impl Fn(String) -> S,
+) -> Result<()>
+where
+    D: Future<Output = Result<f64>>,
+    S: Future<Output = Result<W>>,
+{
+    let (mut direct, mut through) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        direct.push(directly(count).await?);
+        let rig = Rig::start().await?;
+        rig.fill(QUEUE, count, |_, message| message.body(ORDER)).await?;
+        let _worker = start_worker(rig.cluster.addresses()).await?;
+        let mut readings: Vec<(Instant, u64)> = Vec::new();
+        while readings.last().is_none_or(|(_, done)| *done < count) {
+            sleep(Duration::from_millis(200)).await;
+            let done = rig.client.queue(QUEUE).await?.done;
+            readings.extend((done > 0).then_some((Instant::now(), done)));
+        }
+        let [first, .., last, _] = readings[..] else { bail!("the backlog drained too quickly to measure") };
+        through.push((last.1 - first.1) as f64 / (last.0 - first.0).as_secs_f64());
     }
-    let through = count as f64 / started.elapsed().as_secs_f64();
+    let (direct, through) = (percentile(direct, 50), percentile(through, 50));
     row(
         measure,
         format_args!("{} against {}: {:.0}%", per_second(through), per_second(direct), 100.0 * through / direct),
@@ -104,47 +105,72 @@ async fn compare<W>(
     Ok(())
 }
 
-async fn xargs(count: u64) -> Result<()> {
+fn rate(count: u64, started: Instant) -> f64 {
+    count as f64 / started.elapsed().as_secs_f64()
+}
+
+async fn xargs(count: u64) -> Result<f64> {
+    let started = Instant::now();
     let status =
         Command::new("sh").args(["-c", &format!("seq {count} | xargs -n 1 -P {PARALLEL} true")]).status().await?;
     ensure!(status.success(), "xargs failed");
-    Ok(())
+    Ok(rate(count, started))
 }
 
-async fn pipes(count: u64) -> Result<()> {
-    let drive = move || async move {
+/// Runs the drivers side by side, each for its share of the count.
+async fn in_parallel<F: Future<Output = Result<()>> + Send + 'static>(
+    count: u64,
+    drivers: impl Iterator<Item = F>,
+) -> Result<f64> {
+    let started = Instant::now();
+    try_join_all(drivers.map(tokio::spawn)).await?.into_iter().collect::<Result<()>>()?;
+    Ok(rate(count, started))
+}
+
+async fn pipes(count: u64) -> Result<f64> {
+    let request = format!(
+        "{{\"id\":1,\"queue\":\"{QUEUE}\",\"attempt\":1,\"fence\":1,\"key\":null,\"headers\":{{}},\"body\":{ORDER:?}}}\n"
+    );
+    let mut drivers = Vec::new();
+    for _ in 0..PARALLEL {
         let mut command = Command::new("sh");
         let mut child = command
             .args(["-c", "exec python3 examples/bill.py 3>&1 >/dev/null"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let (mut requests, mut replies) = (
-            child.stdin.take().context("no stdin")?,
-            BufReader::new(child.stdout.take().context("no stdout")?).lines(),
-        );
-        let request = format!(
-            "{{\"id\":1,\"queue\":\"{QUEUE}\",\"attempt\":1,\"fence\":1,\"key\":null,\"headers\":{{}},\"body\":{ORDER:?}}}\n"
-        );
-        for _ in 0..count / PARALLEL {
-            requests.write_all(request.as_bytes()).await?;
-            ensure!(replies.next_line().await?.is_some_and(|reply| reply.contains("done")), "the handler failed");
-        }
-        Ok(())
-    };
-    try_join_all((0..PARALLEL).map(|_| tokio::spawn(drive()))).await?.into_iter().collect()
+        let (mut requests, request) = (child.stdin.take().context("no stdin")?, request.clone());
+        let mut replies = BufReader::new(child.stdout.take().context("no stdout")?).lines();
+        // The first reply shows that it has started.
+        requests.write_all(request.as_bytes()).await?;
+        replies.next_line().await?;
+        drivers.push(async move {
+            for _ in 0..count / PARALLEL {
+                requests.write_all(request.as_bytes()).await?;
+                ensure!(replies.next_line().await?.is_some_and(|reply| reply.contains("done")), "the handler failed");
+            }
+            Ok(())
+        });
+    }
+    in_parallel(count, drivers.into_iter()).await
 }
 
-async fn posts(url: &str, count: u64) -> Result<()> {
+async fn posts(url: &str, count: u64) -> Result<f64> {
     let (client, url) = (reqwest::Client::builder().no_proxy().build()?, reqwest::Url::parse(url)?);
     let drive = |_| {
         let (client, url) = (client.clone(), url.clone());
-        tokio::spawn(async move {
-            for _ in 0..count / PARALLEL {
-                client.post(url.clone()).body(ORDER).send().await?.error_for_status()?;
+        async move {
+            for id in 0..count / PARALLEL {
+                let request = client
+                    .post(url.clone())
+                    .header("content-type", "application/octet-stream")
+                    .header("latchq-queue", QUEUE);
+                let request =
+                    request.header("latchq-message-id", id).header("latchq-attempt", 1).header("latchq-fence", id);
+                request.body(ORDER).send().await?.error_for_status()?;
             }
             Ok(())
-        })
+        }
     };
-    try_join_all((0..PARALLEL).map(drive)).await?.into_iter().collect()
+    in_parallel(count, (0..PARALLEL).map(drive)).await
 }

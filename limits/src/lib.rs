@@ -35,6 +35,10 @@ pub const ATTEMPTS: u32 = 10_000;
 pub const BATCH_MESSAGES: usize = 4096;
 /// The largest encoded request: a largest message, with room to spare.
 pub const REQUEST_BYTES: usize = BODY_BYTES + 2 * MIB;
+/// The most bytes in the follow-ups of one message, so that they fit in a request beside other outcomes.
+pub const FOLLOW_UP_BYTES: usize = BODY_BYTES + 64 * KIB;
+/// The longest reply of a resident process.
+pub const REPLY_BYTES: u64 = 16 * MIB as u64;
 /// The most batches that one producer may have unconfirmed.
 pub const UNCONFIRMED_BATCHES: usize = 8;
 /// The most bytes of publishes that one node holds unconfirmed. Further ones wait.
@@ -84,7 +88,7 @@ pub const PRODUCERS: usize = 20_000;
 pub const PRODUCER_IDLE: Duration = Duration::from_secs(3600);
 /// How many request ids are remembered.
 pub const REQUEST_IDS: usize = 100_000;
-/// The most purges and redrives under way at once.
+/// The most purges and redrives that are running, or ended in the last minute.
 pub const JOBS: usize = 1000;
 /// The most in-memory records before publishes are refused. A run of plain backlog is one record.
 pub const RECORDS: usize = 20_000_000;

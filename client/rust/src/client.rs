@@ -59,11 +59,6 @@ impl Client {
     pub fn with_owner(self, owner: impl Into<String>) -> Client {
         Client { owner: owner.into(), ..self }
     }
-
-    /// See [`Client::with_owner`].
-    pub fn owner(&self) -> &str {
-        &self.owner
-    }
 }
 
 pub(crate) fn request_id() -> Option<RequestId> {

@@ -200,7 +200,7 @@ pub fn byte_progress(total: u64) -> anyhow::Result<indicatif::ProgressBar> {
     Ok(indicatif::ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
 }
 
-/// Waits for a purge or a redrive, and reports how many messages were `done` to.
+/// Waits for a purge or a redrive, and reports its count with the verb `done`.
 pub async fn finish_job(global: &crate::Global, job: latchq_client::Job, done: &str, noun: &str) -> anyhow::Result<()> {
     let spinner = indicatif::ProgressBar::new_spinner();
     let finished = job

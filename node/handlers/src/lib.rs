@@ -7,6 +7,7 @@
 
 mod command;
 mod group;
+mod json_lines;
 mod program;
 mod resident;
 mod stderr;

@@ -1,26 +1,23 @@
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use command_fds::{CommandFdExt, FdMapping};
 use latchq_client::{Delivery, Handler, Instance, Outcome};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::time::timeout;
 
 use crate::ProcessGroup;
+use crate::json_lines::{parse_reply, write_request};
 use crate::program::Program;
 use crate::stderr::Stderr;
 
 const REPLY_DESCRIPTOR: i32 = 3;
 const UNASKED: &str = "it answered when it had no message";
-const REPLY_BYTES: u64 = 1 << 20;
 /// How long a trial process is watched, to see that it stays up.
 const TRIAL: Duration = Duration::from_millis(250);
 /// How long a process has to exit once its stdin is closed.
@@ -59,79 +56,6 @@ impl Handler for Resident {
     async fn start(&self) -> Result<Box<dyn Instance>, String> {
         Ok(Box::new(self.spawn()?))
     }
-}
-
-#[derive(Serialize)]
-struct Request<'a> {
-    id: u64,
-    queue: &'a str,
-    attempt: u32,
-    fence: u64,
-    key: Option<&'a str>,
-    headers: &'a BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Reply {
-    /// The request's, if the handler echoes it.
-    id: Option<u64>,
-    outcome: Verdict,
-    delay: Option<Delay>,
-    error: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Done,
-    Retry,
-    Snooze,
-    Reject,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Delay {
-    Seconds(f64),
-    Text(String),
-}
-
-fn write_request(delivery: &Delivery, line: &mut Vec<u8>) {
-    let body = str::from_utf8(&delivery.body).ok();
-    let request = Request {
-        id: delivery.id,
-        queue: &delivery.queue,
-        attempt: delivery.attempt,
-        fence: delivery.fence,
-        key: Some(delivery.key.as_str()).filter(|key| !key.is_empty()),
-        headers: &delivery.headers,
-        body,
-        body_base64: body.is_none().then(|| BASE64_STANDARD.encode(&delivery.body)),
-    };
-    serde_json::to_writer(&mut *line, &request).expect("it is plain data");
-    line.push(b'\n');
-}
-
-fn parse_reply(line: &[u8], message: u64) -> Result<Outcome, Box<dyn std::error::Error>> {
-    let Reply { id, outcome, delay, error } = serde_json::from_slice(line)?;
-    if id.is_some_and(|id| id != message) {
-        return Err("it is for another message".into());
-    }
-    let outcome = match outcome {
-        Verdict::Done => Outcome::DONE,
-        Verdict::Retry => Outcome::retry(error.as_deref().unwrap_or("the handler asked for a retry")),
-        Verdict::Snooze => Outcome::snooze(),
-        Verdict::Reject => Outcome::reject(error.as_deref().unwrap_or("the handler rejected it")),
-    };
-    Ok(match delay {
-        None => outcome,
-        Some(Delay::Seconds(seconds)) => outcome.after(Duration::try_from_secs_f64(seconds)?),
-        Some(Delay::Text(text)) => outcome.after(humantime::parse_duration(&text)?),
-    })
 }
 
 struct Process {
@@ -205,7 +129,7 @@ impl Instance for Process {
         let mut unsent = &request[..];
         let exchange = async {
             self.requests.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all_buf(&mut unsent).await?;
-            (&mut self.replies).take(REPLY_BYTES).read_until(b'\n', &mut reply).await
+            (&mut self.replies).take(latchq_limits::REPLY_BYTES).read_until(b'\n', &mut reply).await
         };
         let answered = tokio::select! {
             biased;

@@ -12,27 +12,27 @@ const STRAGGLER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Stderr {
     pipe: Option<ChildStderr>,
+    buffer: Vec<u8>,
     tail: Vec<u8>,
 }
 
 impl Stderr {
     pub fn of(child: &mut Child) -> Stderr {
-        Stderr { pipe: child.stderr.take(), tail: Vec::new() }
+        Stderr { pipe: child.stderr.take(), buffer: Vec::new(), tail: Vec::new() }
     }
 
     async fn read_to_end(&mut self) {
-        let mut buffer = Vec::with_capacity(16 * 1024);
         while let Some(pipe) = &mut self.pipe {
-            buffer.clear();
-            if !matches!(pipe.read_buf(&mut buffer).await, Ok(1..)) {
+            self.buffer.reserve(16 * 1024);
+            if !matches!(pipe.read_buf(&mut self.buffer).await, Ok(1..)) {
                 self.pipe = None;
                 return;
             }
+            let buffer = std::mem::take(&mut self.buffer);
             self.tail.extend(&buffer);
             self.tail.drain(..self.tail.len().saturating_sub(limits::ERROR_BYTES));
             // Off the runtime, so that a slow terminal holds up this handler and not the worker's lease.
-            let pass_on = move || std::io::stderr().write_all(&buffer).map(|()| buffer);
-            buffer = tokio::task::spawn_blocking(pass_on).await.ok().and_then(Result::ok).unwrap_or_default();
+            let _ = tokio::task::spawn_blocking(move || std::io::stderr().write_all(&buffer)).await;
         }
     }
 

@@ -14,7 +14,7 @@
 //!
 //! # State
 //!
-//! Messages are kept as *runs* of consecutive ids, so plain backlog costs a record per batch. The machine never
+//! Messages are kept as *runs* of consecutive ids, so plain backlog costs a record per segment. The machine never
 //! keeps bodies. It hands them to the store as [`BodyChange`]s, and says when they are no longer needed.
 //!
 //! Stored state lives in tables that remember what changed, so [`Machine::take_changes`] costs what the traffic

@@ -198,7 +198,7 @@ impl Machine {
         self.totals.body_bytes
     }
 
-    /// The memory in use, in records of about 64 bytes.
+    /// The memory in use, in records. An error's text counts as one for each 64 bytes.
     pub fn records(&self) -> usize {
         let errors = self.errors.len() + self.totals.error_bytes / 64;
         self.backlog.len() + self.index.expiries.len() + self.segments.len() + self.dedup_ids.len() + errors

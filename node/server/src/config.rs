@@ -18,7 +18,7 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Where other nodes reach it. The default is 127.0.0.1:7500.
     pub peer_listen: SocketAddr,
-    /// Every node of the cluster, this one included. With none, it is a cluster of one.
+    /// Every node of the cluster, this one included. With none, and no `join`, it is a cluster of one.
     pub peers: Peers,
     /// The peer address of any node of a running cluster to join, in place of `peers`.
     pub join: Option<String>,

@@ -20,7 +20,7 @@ use crate::{Error, proposer};
 
 /// What a command costs beyond its own bytes.
 const OVERHEAD_BYTES: usize = 512;
-/// Past this many bytes admitted or waiting to be, a command is refused at once.
+/// Past this many bytes waiting to be admitted, a command is refused at once.
 const WAITING_BYTES: usize = 8 * limits::ADMITTED_BYTES;
 
 /// Each lane has its own budget and its own connection, so that an overloaded cluster still drains and still pauses.

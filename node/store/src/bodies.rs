@@ -1,6 +1,6 @@
 //! Message bodies: in memory until a checkpoint, then in RocksDB.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,18 +8,44 @@ use std::sync::Arc;
 use bytes::Bytes;
 use latchq_machine::{BodyChange, Chunk, Machine, QueueId, Survivors};
 
+use rustc_hash::FxHashMap;
+
 use crate::database::{Batch, Database};
 
 /// Bodies are stored in pieces of about this size, so that reading one message reads little else.
 const PIECE_BYTES: usize = 32 * 1024;
 
 struct Unwritten {
+    first_id: u64,
     segment: u64,
     chunk: Chunk,
 }
 
-/// By queue and first id.
-type Chunks = BTreeMap<(QueueId, u64), Unwritten>;
+/// Each queue's chunks, in the order of their ids.
+#[derive(Default)]
+struct Chunks(FxHashMap<QueueId, VecDeque<Unwritten>>);
+
+impl Chunks {
+    /// The chunks that hold `id` or later ones.
+    fn from(&self, queue: QueueId, id: u64) -> impl Iterator<Item = &Unwritten> {
+        let chunks = self.0.get(&queue).into_iter();
+        chunks.flat_map(move |chunks| chunks.range(chunks.partition_point(|unwritten| unwritten.end() <= id)..))
+    }
+
+    fn starts_at(&self, queue: QueueId, id: u64) -> bool {
+        self.from(queue, id).next().is_some_and(|unwritten| unwritten.first_id == id)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (QueueId, &Unwritten)> {
+        self.0.iter().flat_map(|(queue, chunks)| chunks.iter().map(|unwritten| (*queue, unwritten)))
+    }
+}
+
+impl Unwritten {
+    fn end(&self) -> u64 {
+        self.first_id + self.chunk.len() as u64
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Bodies {
@@ -38,16 +64,20 @@ impl Bodies {
         match change {
             BodyChange::Added { queue, segment, first_id, chunk } => {
                 added = chunk.bytes();
-                self.fresh.insert((queue, first_id), Unwritten { segment, chunk });
+                self.fresh.0.entry(queue).or_default().push_back(Unwritten { first_id, segment, chunk });
             }
             BodyChange::Thinned { queue, segment } => {
-                if !self.fresh.contains_key(&(queue, segment)) {
+                if !self.fresh.starts_at(queue, segment) {
                     self.thinned.insert((queue, segment));
                 }
             }
             BodyChange::Freed { queue, ids } => {
-                let never_written = self.fresh.contains_key(&(queue, ids.start));
-                self.fresh.extract_if((queue, ids.start)..(queue, ids.end), |_, _| true).for_each(drop);
+                let never_written = self.fresh.starts_at(queue, ids.start);
+                if let Some(chunks) = self.fresh.0.get_mut(&queue) {
+                    let [start, end] =
+                        [ids.start, ids.end].map(|id| chunks.partition_point(|unwritten| unwritten.first_id < id));
+                    chunks.drain(start..end);
+                }
                 if !never_written {
                     self.thinned.remove(&(queue, ids.start));
                     self.freed.push((queue, ids));
@@ -61,7 +91,7 @@ impl Bodies {
     pub fn take_changes(&mut self, machine: &Machine) -> BodyWrites {
         self.writing = Arc::new(std::mem::take(&mut self.fresh));
         let thinned = std::mem::take(&mut self.thinned);
-        let added = self.writing.iter().map(|((queue, _), unwritten)| (*queue, unwritten.segment));
+        let added = self.writing.iter().map(|(queue, unwritten)| (queue, unwritten.segment));
         let mut survivors = BTreeMap::new();
         for (queue, segment) in added.chain(thinned.iter().copied()) {
             survivors
@@ -77,28 +107,17 @@ impl Bodies {
 
     /// Takes what is in memory, and notes what must come from disk.
     pub fn locate(&self, queue: QueueId, mut ids: Range<u64>, read: &mut BodyRead) {
-        while !ids.is_empty() {
-            let in_memory = [&self.fresh, &*self.writing].into_iter().find_map(|chunks| {
-                let ((_, first_id), unwritten) = chunks.range((queue, 0)..=(queue, ids.start)).next_back()?;
-                (ids.start < first_id + unwritten.chunk.len() as u64).then_some((*first_id, &unwritten.chunk))
-            });
-            match in_memory {
-                Some((first_id, chunk)) => {
-                    let end = ids.end.min(first_id + chunk.len() as u64);
-                    read.messages.extend((ids.start..end).map(|id| chunk.shared((id - first_id) as usize)));
-                    ids.start = end;
-                }
-                None => {
-                    let next_in_memory = [&self.fresh, &*self.writing]
-                        .into_iter()
-                        .filter_map(|chunks| chunks.range((queue, ids.start)..(queue, ids.end)).next());
-                    let end = next_in_memory.map(|((_, first_id), _)| *first_id).min().unwrap_or(ids.end);
-                    read.on_disk.push((read.messages.len(), queue, ids.start..end));
-                    read.messages.resize(read.messages.len() + (end - ids.start) as usize, Bytes::new());
-                    ids.start = end;
-                }
+        // Whatever is being written is older than whatever is fresh.
+        for unwritten in self.writing.from(queue, ids.start).chain(self.fresh.from(queue, ids.start)) {
+            if unwritten.first_id >= ids.end {
+                break;
             }
+            let held = ids.start.max(unwritten.first_id)..ids.end.min(unwritten.end());
+            read.expect_on_disk(queue, ids.start..held.start);
+            ids.start = held.end;
+            read.messages.extend(held.map(|id| unwritten.chunk.shared((id - unwritten.first_id) as usize)));
         }
+        read.expect_on_disk(queue, ids);
     }
 }
 
@@ -113,6 +132,14 @@ pub struct BodyRead {
 impl BodyRead {
     pub(crate) fn new(database: Arc<Database>) -> Self {
         Self { database, messages: Vec::new(), on_disk: Vec::new() }
+    }
+
+    fn expect_on_disk(&mut self, queue: QueueId, ids: Range<u64>) {
+        if !ids.is_empty() {
+            let at = self.messages.len();
+            self.messages.resize(at + (ids.end - ids.start) as usize, Bytes::new());
+            self.on_disk.push((at, queue, ids));
+        }
     }
 
     /// The messages in the order asked for. One that has been finished since the read began may come back empty.
@@ -150,7 +177,7 @@ pub(crate) struct BodyWrites {
 
 impl BodyWrites {
     pub fn bytes(&self) -> usize {
-        self.chunks.values().map(|unwritten| unwritten.chunk.bytes()).sum()
+        self.chunks.iter().map(|(_, unwritten)| unwritten.chunk.bytes()).sum()
     }
 
     pub fn add_to(mut self, batch: &mut Batch<'_>, database: &Database) -> io::Result<()> {
@@ -167,13 +194,8 @@ impl BodyWrites {
             }
         }
         for ((queue, segment), survivors) in &self.survivors {
-            let chunks = self.chunks.range((*queue, *segment)..(*queue, survivors.ids.end));
-            put_survivors(
-                batch,
-                *queue,
-                survivors,
-                chunks.map(|((_, first_id), unwritten)| (*first_id, &unwritten.chunk)),
-            );
+            let chunks = self.chunks.from(*queue, *segment).take_while(|unwritten| unwritten.segment == *segment);
+            put_survivors(batch, *queue, survivors, chunks.map(|unwritten| (unwritten.first_id, &unwritten.chunk)));
         }
         Ok(())
     }

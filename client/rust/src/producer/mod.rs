@@ -25,7 +25,7 @@ pub(crate) struct Producer(Arc<Outbox>);
 #[derive(Default)]
 struct Outbox {
     unsent: Mutex<Unsent>,
-    /// Rung when a batch is begun or filled, and on closing.
+    /// Rung when a batch is begun, and on closing.
     news: Notify,
     room: Notify,
 }

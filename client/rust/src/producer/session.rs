@@ -91,6 +91,10 @@ impl Session {
                 }
                 Ended::Broken(status) => {
                     self.in_doubt = !self.unconfirmed.is_empty();
+                    if !self.in_doubt {
+                        // Idle time is no part of the timeout.
+                        self.tries.restart();
+                    }
                     if let Err(error) = self.tries.failed(status).await {
                         break error;
                     }

@@ -120,11 +120,7 @@ impl Outcome {
     pub(super) fn into_settlement(self, token: u64) -> Option<v1::Settlement> {
         let settlement = *self.0?;
         let checked = v1::Part::check_all(&settlement.follow_ups).and_then(|()| {
-            limits::check_length(
-                "the size of the follow-ups",
-                settlement.encoded_len(),
-                limits::BODY_BYTES + (64 << 10),
-            )
+            limits::check_length("the size of the follow-ups", settlement.encoded_len(), limits::FOLLOW_UP_BYTES)
         });
         match checked {
             Ok(()) => Some(v1::Settlement { first_token: token, count: 1, ..settlement }),

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Where other nodes reach it [default: 127.0.0.1:7500]
     #[arg(long, env = "LATCHQ_PEER_LISTEN", value_name = "IP:PORT")]
     peer_listen: Option<SocketAddr>,
-    /// Every node's peer address, this one's too; without it, a cluster of one
+    /// Every node's peer address, this one's too; without it or --join, a cluster of one
     #[arg(long, env = "LATCHQ_PEERS", value_name = "n1=ADDR,n2=ADDR,…")]
     peers: Option<Peers>,
     /// Join the running cluster that has a node at this peer address

@@ -8,6 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use latchq_client::api::Drain;
 use latchq_client::{Error, Held, Pause, Target};
 use latchq_handlers::ProcessGroup;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use super::resume;
@@ -148,11 +150,11 @@ impl Pausing<'_> {
 
     async fn run_under(&self, command: &[OsString], timed: bool, interrupts: &mut Interrupts) -> Result<()> {
         let work = async {
-            self.drain().await?;
+            interrupts.unless(self.drain()).await?;
             advise!("{}", self.summary("paused and drained"));
-            run_command(command, timed).await
+            run_command(command, timed, interrupts).await
         };
-        interrupts.unless(self.held.during(work)).await??;
+        self.held.during(work).await??;
         let released =
             self.held.release().await.context("the command succeeded, but its hold could not be released")?;
         // stdout belongs to the command.
@@ -177,7 +179,7 @@ fn running(drain: &Drain, most: usize) -> String {
 }
 
 /// Dropping the future kills the command.
-async fn run_command(words: &[OsString], timed: bool) -> Result<()> {
+async fn run_command(words: &[OsString], timed: bool, interrupts: &mut Interrupts) -> Result<()> {
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]).kill_on_drop(true);
     // A group of its own lets its children be stopped too, but costs it the terminal. A timed hold needs the group.
@@ -188,10 +190,21 @@ async fn run_command(words: &[OsString], timed: bool) -> Result<()> {
         Some(group) => group.spawn(&mut command),
         None => command.spawn(),
     };
-    let status = child
-        .map_err(|error| Exit::CommandFailed.because(format_args!("cannot run {:?}: {error}", words[0])))?
-        .wait()
-        .await?;
+    let mut child =
+        child.map_err(|error| Exit::CommandFailed.because(format_args!("cannot run {:?}: {error}", words[0])))?;
+    let status = tokio::select! {
+        status = child.wait() => status?,
+        () = interrupts.next() => {
+            // It may have a transaction to roll back, so it is asked first.
+            advise!("stopping the command; a second signal kills it");
+            match (&group, child.id()) {
+                (Some(group), _) => group.signal(Signal::SIGTERM),
+                (None, id) => id.into_iter().for_each(|id| _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM)),
+            }
+            interrupts.unless(child.wait()).await?;
+            return Err(Exit::Interrupted.because("interrupted"));
+        }
+    };
     group.into_iter().for_each(ProcessGroup::release);
     if status.success() {
         Ok(())

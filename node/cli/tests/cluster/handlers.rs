@@ -75,12 +75,13 @@ async fn a_resident_process_that_misbehaves_fails_one_message_and_is_replaced() 
         *garbage*) echo "oops" >&3;;
         *hang*) sleep 600;;
         *reject*) echo '{"outcome": "reject", "error": "no stock"}' >&3;;
+        *staged*) echo '{"outcome": "done", "publish": [{"queue": "next", "body": "result", "key": "k"}]}' >&3;;
         *later*) echo '{"outcome": "snooze", "delay": "1h"}' >&3;;
         *) echo '{"outcome": "done"}' >&3;;
     esac; done"#;
     let _worker = cluster.work("orders --resident --max 1 --timeout 2s", script);
     client.publish("orders", Message::new(vec![0xff, 0]).key("k").header("h", "v")).await.unwrap();
-    publish_all(&client, "orders", ["crash", "fine", "garbage", "fine", "hang", "reject", "later", "fine"]).await;
+    publish_all(&client, "orders", ["crash", "fine", "garbage", "fine", "hang", "reject", "later", "staged"]).await;
     cluster.queue_until("orders", |queue| (queue.done, queue.dead, queue.delayed) == (4, 4, 1)).await;
 
     let expected = json!({
@@ -90,6 +91,7 @@ async fn a_resident_process_that_misbehaves_fails_one_message_and_is_replaced() 
         "reject": "no stock",
     });
     assert_eq!(errors(&cluster, "orders").await, expected);
+    assert_eq!(cluster.run("receive next").await.ok(), "result\n");
     let first: Value = serde_json::from_str(cluster.read("seen").lines().next().unwrap()).unwrap();
     assert_eq!(
         first,

@@ -208,6 +208,15 @@ async fn a_command_under_a_pause_releases_its_own_hold_only_if_it_succeeds() {
     cluster.run("resume orders").await.failed(1, "it is held by migration");
     cluster.run("resume orders --hold migration").await.ok();
 
+    // An interrupted command may clean up, and keeps its hold.
+    let script = "trap 'touch rolled-back; exit 0' TERM; touch begun; sleep 600 & wait";
+    let pause = cluster.spawn("pause orders --hold cut-short -- sh -c", &[script]);
+    eventually(async || cluster.path("begun").exists()).await;
+    pause.signal(Signal::SIGINT);
+    pause.ended().await.failed(130, "The hold is kept");
+    assert!(cluster.path("rolled-back").exists());
+    cluster.run("resume orders --hold cut-short").await.ok();
+
     // A timed hold is renewed while the command runs. If it is lost, the command and its children are stopped.
     let pause = cluster.spawn("pause orders --hold timed --for 2s -- sh -c", &["sleep 600 & echo $! >child; wait"]);
     eventually(async || !cluster.read("child").is_empty()).await;

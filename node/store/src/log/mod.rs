@@ -145,6 +145,18 @@ impl Log {
     }
 }
 
+/// Gives back an unlinked file's space a little at a time, so that no fsync waits long for the file system.
+fn free_gently(file: &std::fs::File) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    if std::os::unix::fs::MetadataExt::nlink(&metadata) == 0 {
+        for mebibytes in (0..=metadata.len() >> 20).rev() {
+            file.set_len(mebibytes << 20)?;
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+    Ok(())
+}
+
 fn mark_of(records: &RaftLog<Records>) -> Mark {
     let state = records.log_state();
     Mark { vote: state.vote().copied(), last_index: state.last().map(|id| id.index) }
@@ -269,18 +281,18 @@ impl RaftLogStorage<Types> for Log {
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
         // `raft-log` unlinks its files on the thread that fsyncs, and freeing one takes about 10 ms. While they are open
-        // here, that costs nothing, and the last close does the work on another thread.
+        // here, that costs nothing, and another thread does the work.
         let files = std::fs::read_dir(&self.shared.path)?.flatten().map(|file| file.path());
         let held: Vec<_> = files
             .filter(|path| path.extension().is_some_and(|extension| extension == "wal"))
-            .flat_map(std::fs::File::open)
+            .flat_map(|path| std::fs::File::options().write(true).open(path))
             .collect();
         self.shared.records.write().purge(through.into())?;
         let log = self.clone();
         tokio::spawn(async move {
             // The first flush unlinks them, and the second is queued behind that. A failure reaches Raft by the next append.
             let _ = (log.sync().await, log.sync().await);
-            tokio::task::spawn_blocking(|| drop(held));
+            tokio::task::spawn_blocking(move || held.iter().try_for_each(free_gently));
         });
         Ok(())
     }

@@ -160,6 +160,10 @@ impl LocalNode {
         command.args(["node", "--name", &self.name, "--dir"]).arg(&self.dir).args(&self.peers);
         command.args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()]);
         command.args(&self.flags).stdin(Stdio::null());
+        // These may be set for a real node on this machine, and no flag above outranks them.
+        for setting in ["ADVERTISE", "CONFIG", "CREDENTIALS", "JOIN", "START_PAUSED"] {
+            command.env_remove(format!("LATCHQ_{setting}"));
+        }
         if let Some(path) = &self.log {
             let log = File::options()
                 .create(true)

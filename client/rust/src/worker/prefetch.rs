@@ -44,9 +44,12 @@ impl Prefetch {
             self.proven += work_done.0 - handled;
         }
         let per_second = f64::from(slots) / self.handler_time.get().as_secs_f64().max(1e-9);
-        let stock =
-            (round_trip * ROUND_TRIPS).max(if self.handler_time.get() < QUICK { QUICK_STOCK } else { Duration::ZERO });
+        let stock = (round_trip * ROUND_TRIPS).max(if self.is_quick() { QUICK_STOCK } else { Duration::ZERO });
         ((per_second * stock.as_secs_f64()).round() as u64).min(2 * self.proven).min(MOST) as u32
+    }
+
+    pub fn is_quick(&self) -> bool {
+        self.handler_time.get() < QUICK
     }
 
     /// Messages waited too long, so the handlers are slower than they were.

@@ -212,7 +212,7 @@ impl Protocol {
 
     /// Records an outcome, and says whether a report could now go that could not before.
     ///
-    /// Each report costs the whole cluster a commit. So outcomes gather while their lane has plenty left to do.
+    /// Each report costs the whole cluster a commit. So outcomes gather while a quick lane has plenty left to do.
     pub fn settle(&mut self, lane: usize, token: u64, outcome: Outcome, pool: &Pool, now: Instant) -> bool {
         match outcome.into_settlement(token) {
             Some(settlement) => self.settlements.push_back(settlement),
@@ -220,7 +220,7 @@ impl Protocol {
         }
         self.links[lane].unreported += 1;
         let due = self.outcomes_due.get_or_insert(now + GATHERING);
-        if pool.lanes[lane].waiting.len() < 2 * self.links[lane].unreported {
+        if !self.links[lane].prefetch.is_quick() || pool.lanes[lane].waiting.len() < 2 * self.links[lane].unreported {
             *due = now.min(*due);
         }
         *due <= now && self.unconfirmed.len() < UNCONFIRMED_REPORTS && !std::mem::replace(&mut self.announced, true)

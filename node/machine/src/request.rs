@@ -2,6 +2,7 @@
 //!
 //! A remembered id gets its first answer again. When there are too many, the oldest by its own time is forgotten,
 //! and any id as old is refused from then on. So however late a retry arrives, it cannot undo what came after it.
+//! The exception is an id forgotten while its time is still in the future: that one can run again.
 
 use latchq_limits as limits;
 

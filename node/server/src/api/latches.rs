@@ -65,10 +65,6 @@ fn follow_drain(
     }
 }
 
-fn default_hold(owner: &str) -> String {
-    limits::to_name(owner)
-}
-
 fn parse_pause(request: PauseRequest) -> Result<machine::Pause, String> {
     let owner = parse::owner(request.owner)?;
     if request.for_ms == Some(0) {
@@ -76,7 +72,7 @@ fn parse_pause(request: PauseRequest) -> Result<machine::Pause, String> {
     }
     Ok(machine::Pause {
         targets: parse::targets(request.targets)?,
-        hold: if request.hold.is_empty() { default_hold(&owner) } else { parse::name("hold", request.hold)? },
+        hold: if request.hold.is_empty() { limits::to_name(&owner) } else { parse::name("hold", request.hold)? },
         owner,
         reason: parse::text("reason", request.reason)?,
         lasts: parse::duration("hold's time", request.for_ms)?,
@@ -143,7 +139,7 @@ impl LatchService for Api {
             (parse::targets(request.targets).map_err(invalid)?, parse::owner(request.owner).map_err(invalid)?);
         let mut holds = Vec::from_iter(parse::names("hold", request.holds, limits::HOLDS).map_err(invalid)?);
         if holds.is_empty() {
-            holds.push(default_hold(&by));
+            holds.push(limits::to_name(&by));
         }
         let (_, changed) =
             self.change_latches(request.request_id, Action::Resume { targets: targets.clone(), holds, by }).await?;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use latchq_machine::{Effects, Entry, Grant, Machine};
 
-use crate::store::{Bodies, Records, keep_bodies, write_changes};
+use crate::store::{Bodies, Records, keep_bodies, take_changes, write_changes};
 
 #[derive(Clone, Default)]
 pub struct Disk {
@@ -35,7 +35,7 @@ impl Replica {
     }
 
     pub fn checkpoint(&mut self) {
-        write_changes(&mut self.disk.records, &mut self.machine);
+        write_changes(&mut self.disk.records, &take_changes(&mut self.machine));
         self.disk.bodies = self.bodies.clone();
     }
 

@@ -16,13 +16,13 @@ use crate::backups::restored_from;
 use crate::harness::*;
 use crate::journal::Journal;
 
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-fn fixtures(version: u32) -> PathBuf {
+pub fn fixtures(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
 }
 
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
 }
 

@@ -11,6 +11,7 @@ mod handlers;
 mod harness;
 mod hostile;
 mod journal;
+mod killed_clusters;
 mod latches;
 mod membership;
 mod node_pools;

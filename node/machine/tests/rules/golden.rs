@@ -12,6 +12,7 @@ use std::time::Duration;
 use latchq_machine::*;
 
 use self::arguments::Arguments;
+use crate::recordings::Recorded;
 use crate::replica::{EPOCH, Replica};
 
 #[test]
@@ -19,6 +20,19 @@ fn scripts() {
     for script in std::fs::read_dir("tests/rules/scripts").unwrap() {
         goldenscript::run(&mut Runner::default(), script.unwrap().path()).unwrap();
     }
+}
+
+/// A restore changes the machine outside its log, so that script is left out.
+pub fn recordings() -> Vec<Vec<Recorded>> {
+    let mut scripts: Vec<_> = std::fs::read_dir("tests/rules/scripts").unwrap().map(|it| it.unwrap().path()).collect();
+    scripts.retain(|script| !script.ends_with("restore"));
+    scripts.sort();
+    let record = |script| {
+        let mut runner = Runner::default();
+        goldenscript::run(&mut runner, script).unwrap();
+        runner.replica.recording
+    };
+    scripts.into_iter().map(record).collect()
 }
 
 #[derive(Default)]

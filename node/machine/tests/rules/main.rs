@@ -3,5 +3,6 @@
 mod examples;
 mod golden;
 mod properties;
+mod recordings;
 mod replica;
 mod store;

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use latchq_machine::*;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use self::steps::{QUEUES, Step, WORKERS, step};
+use crate::recordings::Recorded;
 use crate::replica::{Delivered, EPOCH, Replica};
 
 const TOPIC: &str = "both";
@@ -316,6 +318,19 @@ impl World {
             (0, 0, 0)
         );
     }
+}
+
+pub fn recordings() -> Vec<Vec<Recorded>> {
+    let mut random = TestRunner::deterministic();
+    let record = |_| {
+        let mut world = World::new();
+        for step in prop::collection::vec(step(), 300).new_tree(&mut random).unwrap().current() {
+            world.run(step);
+        }
+        world.restored.checkpoint();
+        world.restored.recording
+    };
+    (0..8).map(record).collect()
 }
 
 proptest! {

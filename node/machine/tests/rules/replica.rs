@@ -2,7 +2,8 @@
 
 use latchq_machine::*;
 
-use crate::store::{Bodies, Records, keep_bodies, write_changes};
+use crate::recordings::Recorded;
+use crate::store::{Bodies, Records, keep_bodies, take_changes, write_changes};
 
 pub const EPOCH: Time = Time(1_000_000);
 
@@ -11,20 +12,24 @@ pub struct Replica {
     pub machine: Machine,
     records: Records,
     pub bodies: Bodies,
+    pub recording: Vec<Recorded>,
 }
 
 impl Replica {
     /// Applies the commands as one entry, by way of their encoding.
     pub fn apply(&mut self, time: Time, commands: &[Command]) -> Effects {
         let encoded: Vec<_> = commands.iter().map(Command::encode).collect();
-        let entry = Entry::encode(time, Witness::default(), encoded.iter().map(|command| &command[..]));
+        let entry = Entry::encode(time, self.machine.witness(), encoded.iter().map(|command| &command[..]));
+        self.recording.push(Recorded::Entry(entry.to_vec()));
         let effects = self.machine.apply(Entry::decode(&entry).unwrap()).unwrap();
         keep_bodies(&mut self.bodies, &self.machine, &effects.bodies);
         effects
     }
 
     pub fn checkpoint(&mut self) {
-        write_changes(&mut self.records, &mut self.machine);
+        let changes = take_changes(&mut self.machine);
+        write_changes(&mut self.records, &changes);
+        self.recording.push(Recorded::Checkpoint(changes));
     }
 
     pub fn restart(&mut self) {

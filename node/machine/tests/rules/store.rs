@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use latchq_machine::{BodyChange, Machine, QueueId};
+use latchq_machine::{BodyChange, Machine, QueueId, Value};
 
 pub type Bodies = BTreeMap<(QueueId, u64), Bytes>;
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
+pub type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
 /// A body goes as soon as the machine allows it, so that one which is let go too early is missed.
 pub fn keep_bodies(bodies: &mut Bodies, machine: &Machine, changes: &[BodyChange]) {
@@ -30,11 +31,15 @@ pub fn keep_bodies(bodies: &mut Bodies, machine: &Machine, changes: &[BodyChange
     }
 }
 
-pub fn write_changes(records: &mut Records, machine: &mut Machine) {
-    for (key, value) in machine.take_changes() {
+pub fn take_changes(machine: &mut Machine) -> Changes {
+    machine.take_changes().into_iter().map(|(key, value)| (key, value.map(Value::encode))).collect()
+}
+
+pub fn write_changes(records: &mut Records, changes: &Changes) {
+    for (key, value) in changes {
         match value {
-            Some(value) => records.insert(key, value.encode()),
-            None => records.remove(&key),
+            Some(value) => records.insert(key.clone(), value.clone()),
+            None => records.remove(key),
         };
     }
 }

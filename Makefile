@@ -36,34 +36,34 @@ chaos: debug
 
 # Needs Docker.
 compose-test: debug
-	scripts/compose-test target/debug/latchq
+	deploy/scripts/compose-test target/debug/latchq
 
 lint: setup tools
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
 	$(PYTHON)/ruff check .
 	$(PYTHON)/ruff format --check .
-	$(PYTHON)/mypy --strict client/python/latchq bench/python examples packaging scripts
+	$(PYTHON)/mypy --strict client/python/latchq bench/python examples deploy/scripts
 
 # The release archive and the wheel, in dist/.
 dist: setup
-	scripts/dist
+	deploy/scripts/dist
 
 # Each way to install, outside the checkout. Those that use git see only what is committed.
 install-test: dist
-	scripts/install-test
+	deploy/scripts/install-test
 
 # All of them, or those named in BENCHMARKS. NATS_BIN and RABBIT_PREFIX say where the peers are.
 bench: setup
 	cargo build --release --locked -p latchq -p latchq-bench
-	scripts/dist wheel
+	deploy/scripts/dist wheel
 	python3 -m venv .deps/bench
 	.deps/bench/bin/pip install --quiet --requirement bench/python/requirements.txt
 	.deps/bench/bin/pip install --quiet --force-reinstall dist/latchq-*.whl
 	BENCH_PYTHON=.deps/bench/bin/python target/release/latchq-bench --chart docs/chart.svg $(BENCHMARKS)
 
 setup:
-	@scripts/setup
+	@deploy/scripts/setup
 
 tools:
-	@scripts/test-tools
+	@deploy/scripts/test-tools

@@ -12,8 +12,6 @@ fn method(name: &str, route: &str, request: &str, response: &str) -> MethodBuild
 }
 
 fn main() {
-    // So that a new file of the console is built in too.
-    println!("cargo::rerun-if-changed=console");
     println!("cargo::rerun-if-changed=build.rs");
     let methods = [
         method("probe", "Probe", "Hello", "Probed"),

@@ -1,4 +1,4 @@
-"""The files in monitoring/, with promtool and with a real Prometheus that scrapes a real cluster."""
+"""The files in deploy/monitoring/, with promtool and with a real Prometheus that scrapes a real cluster."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
-MONITORING = ROOT / "monitoring"
+MONITORING = ROOT / "deploy/monitoring"
 RULES = [rule for group in yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"] for rule in group["rules"]]
 CASES = [
     case

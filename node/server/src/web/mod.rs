@@ -22,10 +22,6 @@ use tower::{Layer, Service};
 use crate::api::Api;
 use crate::cluster::Cluster;
 
-#[derive(rust_embed::Embed)]
-#[folder = "console"]
-struct Console;
-
 /// Keeps everything that a browser can send away from the gRPC services, which would take any POST for a call.
 pub(crate) fn layer(cluster: Arc<Cluster>) -> impl Layer<Routes, Service = BesideGrpc> + Clone {
     let web = Routes::from(router(Api(cluster)));
@@ -69,7 +65,7 @@ fn router(api: Api) -> Router {
 }
 
 fn file(name: &str) -> Response {
-    match Console::get(name) {
+    match latchq_console::Assets::get(name) {
         Some(file) => ([(CONTENT_TYPE, file.metadata.mimetype().to_owned())], file.data).into_response(),
         None => StatusCode::NOT_FOUND.into_response(),
     }

@@ -1,4 +1,4 @@
-# promtool test rules monitoring/alerts.test.yml
+# promtool test rules deploy/monitoring/alerts.test.yml
 #
 # In each test the job latchq-a has the trouble. Any other job is a cluster that must stay quiet.
 rule_files: [alerts.yml]

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Makes docs/console.png: the console of a real three-node cluster, after two minutes of a shop's work.
 
-Run scripts/test-tools and build the Python extension first, then:
+Run deploy/scripts/test-tools and build the Python extension first, then:
 
-    LATCHQ_PROGRAM=target/release/latchq .deps/python/bin/python scripts/console-screenshot.py
+    LATCHQ_PROGRAM=target/release/latchq .deps/python/bin/python deploy/scripts/console-screenshot.py
 """
 
 import itertools
@@ -18,7 +18,7 @@ import latchq
 from latchq.testing import LocalCluster
 from playwright.sync_api import sync_playwright
 
-PICTURE = Path(__file__).parent.parent / "docs/console.png"
+PICTURE = Path(__file__).parents[2] / "docs/console.png"
 SECONDS = 122
 # Messages a second.
 ARRIVALS = {"orders": 140, "emails": 60, "invoices": 25, "thumbnails": 45, "search-index": 12}

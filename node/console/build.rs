@@ -1,0 +1,4 @@
+fn main() {
+    // So that a new file is built in too.
+    println!("cargo::rerun-if-changed=assets");
+}

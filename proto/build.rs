@@ -26,14 +26,26 @@ const DATA_FILES: [&str; 2] = ["latchq/v1/publish.proto", "latchq/v1/work.proto"
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=latchq");
     let descriptors = protox::compile(FILES.map(|file| format!("latchq/v1/{file}.proto")), ["."])?;
-    std::fs::write(PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    std::fs::write(
+        PathBuf::from(std::env::var("OUT_DIR")?).join("descriptors.bin"),
+        descriptors.encode_to_vec(),
+    )?;
 
-    let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".").codec_path("crate::codec::Counting");
+    let mut builder = tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .codec_path("crate::codec::Counting");
     for message in ["ProduceRequest", "Deliveries"] {
         builder = builder.extern_path(format!(".latchq.v1.{message}"), format!("crate::packed::{message}"));
     }
-    let files = descriptors.file.iter().filter(|file| !DATA_FILES.contains(&file.name()));
-    for message in files.flat_map(|file| &file.message_type).filter(|message| message.name() != "Part") {
+    let files = descriptors
+        .file
+        .iter()
+        .filter(|file| !DATA_FILES.contains(&file.name()));
+    for message in files
+        .flat_map(|file| &file.message_type)
+        .filter(|message| message.name() != "Part")
+    {
         let derives = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default, deny_unknown_fields)]";
         builder = builder.message_attribute(format!(".latchq.v1.{}", message.name()), derives);
     }

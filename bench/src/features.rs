@@ -11,30 +11,66 @@ use tokio::time::sleep;
 use crate::rig::{Rig, Workload, median_rates, millis, per_second, row};
 
 pub async fn rates() -> Result<()> {
-    let (plain, queues) = (Workload { messages: 1_000_000, ..Workload::plain() }, |count| {
-        (0..count).map(|nth| format!("queue-{nth}")).collect()
-    });
+    let (plain, queues) = (
+        Workload {
+            messages: 1_000_000,
+            ..Workload::plain()
+        },
+        |count| (0..count).map(|nth| format!("queue-{nth}")).collect(),
+    );
     let named = [
         ("Plain", plain.clone()),
-        ("TLS and tokens", Workload { tls: true, ..plain.clone() }),
-        ("10,000 keys", Workload { shape: |nth, message| message.key((nth % 10_000).to_string()), ..plain.clone() }),
+        (
+            "TLS and tokens",
+            Workload {
+                tls: true,
+                ..plain.clone()
+            },
+        ),
+        (
+            "10,000 keys",
+            Workload {
+                shape: |nth, message| message.key((nth % 10_000).to_string()),
+                ..plain.clone()
+            },
+        ),
         (
             "Mixed priorities",
-            Workload { shape: |_, message| message.priority(rand::random_range(0..10)), ..plain.clone() },
+            Workload {
+                shape: |_, message| message.priority(rand::random_range(0..10)),
+                ..plain.clone()
+            },
         ),
         (
             "A dedup id on every message",
-            Workload { shape: |nth, message| message.dedup_id(nth.to_string()), ..plain.clone() },
+            Workload {
+                shape: |nth, message| message.dedup_id(nth.to_string()),
+                ..plain.clone()
+            },
         ),
-        ("1,000 queues", Workload { queues: queues(1000), ..plain.clone() }),
+        (
+            "1,000 queues",
+            Workload {
+                queues: queues(1000),
+                ..plain.clone()
+            },
+        ),
         (
             "Deliveries through a topic with 10 queues",
-            Workload { messages: 200_000, queues: queues(10), through_topic: true, ..plain.clone() },
+            Workload {
+                messages: 200_000,
+                queues: queues(10),
+                through_topic: true,
+                ..plain.clone()
+            },
         ),
     ];
     let rates = median_rates(&named.clone().map(|(_, workload)| workload), 3).await?;
     for ((name, _), rate) in named.iter().zip(&rates) {
-        row(name, format_args!("{}, {:.0}% of plain", per_second(*rate), 100.0 * rate / rates[0]));
+        row(
+            name,
+            format_args!("{}, {:.0}% of plain", per_second(*rate), 100.0 * rate / rates[0]),
+        );
     }
     Ok(())
 }
@@ -45,8 +81,11 @@ pub async fn jobs() -> Result<()> {
     const TTL: Duration = Duration::from_secs(12);
     let rig = Rig::start().await?;
     let (client, (arrived, mut arrivals)) = (&rig.client, mpsc::unbounded_channel());
-    let _worker =
-        client.worker().handle("other", move |_: Delivery| std::future::ready(arrived.send(()))).start().await?;
+    let _worker = client
+        .worker()
+        .handle("other", move |_: Delivery| std::future::ready(arrived.send(())))
+        .start()
+        .await?;
     let mut slowest_during = async |measure: &str, job: futures::future::BoxFuture<'_, Result<()>>| {
         let (mut slowest, began) = (Duration::ZERO, Instant::now());
         let mut job = futures::future::maybe_done(job);
@@ -66,7 +105,9 @@ pub async fn jobs() -> Result<()> {
 
     let expiry = Instant::now() + TTL;
     rig.fill("big", MESSAGES, |nth, message| {
-        message.key(nth.to_string()).ttl(expiry.saturating_duration_since(Instant::now()))
+        message
+            .key(nth.to_string())
+            .ttl(expiry.saturating_duration_since(Instant::now()))
     })
     .await?;
     sleep(expiry.saturating_duration_since(Instant::now() + Duration::from_millis(100))).await;
@@ -80,7 +121,12 @@ pub async fn jobs() -> Result<()> {
     slowest_during(
         "a million are redriven",
         Box::pin(async {
-            Ok(client.redrive("big", DeadFilter::default(), None).await?.finish(|_| {}).await.map(drop)?)
+            Ok(client
+                .redrive("big", DeadFilter::default(), None)
+                .await?
+                .finish(|_| {})
+                .await
+                .map(drop)?)
         }),
     )
     .await?;

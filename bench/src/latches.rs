@@ -18,8 +18,21 @@ const CYCLES: usize = 500;
 pub async fn run() -> Result<()> {
     closed_latch().await?;
     crowded().await?;
-    let rates = median_rates(&[Workload::plain(), Workload { latches: 8, ..Workload::plain() }], 5).await?;
-    row("Rate with eight open latches, against none", format_args!("{:.1}%", 100.0 * rates[1] / rates[0]));
+    let rates = median_rates(
+        &[
+            Workload::plain(),
+            Workload {
+                latches: 8,
+                ..Workload::plain()
+            },
+        ],
+        5,
+    )
+    .await?;
+    row(
+        "Rate with eight open latches, against none",
+        format_args!("{:.1}%", 100.0 * rates[1] / rates[0]),
+    );
     Ok(())
 }
 
@@ -55,15 +68,28 @@ pub async fn pauses() -> Result<()> {
     let client = rig.client.clone();
     let load = tokio::spawn(async move {
         let noise = Noise::new(SMALL);
-        publish_windowed(&client, WINDOW, (0..).map(|nth| (Destination::Queue(QUEUE), noise.message(nth)))).await
+        publish_windowed(
+            &client,
+            WINDOW,
+            (0..).map(|nth| (Destination::Queue(QUEUE), noise.message(nth))),
+        )
+        .await
     });
     let (pauses, resumes) = cycles(&rig, Duration::from_millis(30)).await?;
     ensure!(!load.is_finished(), "the load ended early");
     load.abort();
-    for (measure, times) in
-        [("Pause to drained, at saturation", pauses), ("Resume to first handler, at saturation", resumes)]
-    {
-        row(measure, format_args!("p50 {:.1} ms, p99 {:.1} ms", percentile(times.clone(), 50), percentile(times, 99)));
+    for (measure, times) in [
+        ("Pause to drained, at saturation", pauses),
+        ("Resume to first handler, at saturation", resumes),
+    ] {
+        row(
+            measure,
+            format_args!(
+                "p50 {:.1} ms, p99 {:.1} ms",
+                percentile(times.clone(), 50),
+                percentile(times, 99)
+            ),
+        );
     }
     Ok(())
 }
@@ -74,10 +100,17 @@ async fn closed_latch() -> Result<()> {
     let idle = rig.cpu_share().await?;
     rig.fill(QUEUE, 1_000_000, |_, message| message).await?;
     sleep(Duration::from_secs(6)).await;
-    let (closed, size) = (rig.cpu_share().await?, rig.client.pools().await?[0].r#use.unwrap_or_default().size);
+    let (closed, size) = (
+        rig.cpu_share().await?,
+        rig.client.pools().await?[0].r#use.unwrap_or_default().size,
+    );
     row(
         "Three nodes' CPU, idle and with a million messages behind a closed latch",
-        format_args!("{:.1}% and {:.1}% of a core; {size} pool instances", 100.0 * idle, 100.0 * closed),
+        format_args!(
+            "{:.1}% and {:.1}% of a core; {size} pool instances",
+            100.0 * idle,
+            100.0 * closed
+        ),
     );
     Ok(())
 }
@@ -88,16 +121,25 @@ async fn crowded() -> Result<()> {
     let mut workers = Vec::new();
     for hundred in 0..10 {
         let starting = (hundred * 100..(hundred + 1) * 100).map(|nth| {
-            let subscription = (0..10)
-                .fold(Subscription::new(format!("queue-{nth}")), |it, latch| it.latch(format!("latch-{nth}-{latch}")));
-            rig.client.worker().name(format!("worker-{nth}")).handle(subscription, async |_| ()).start()
+            let subscription = (0..10).fold(Subscription::new(format!("queue-{nth}")), |it, latch| {
+                it.latch(format!("latch-{nth}-{latch}"))
+            });
+            rig.client
+                .worker()
+                .name(format!("worker-{nth}"))
+                .handle(subscription, async |_| ())
+                .start()
         });
         workers.extend(try_join_all(starting).await?);
     }
     let (among_many, _) = cycles(&rig, Duration::from_millis(2)).await?;
     row(
         "Median pause of one queue, alone and among 10,000 latches and 1,000 workers",
-        format_args!("{:.2} ms and {:.2} ms", percentile(alone, 50), percentile(among_many, 50)),
+        format_args!(
+            "{:.2} ms and {:.2} ms",
+            percentile(alone, 50),
+            percentile(among_many, 50)
+        ),
     );
     Ok(())
 }

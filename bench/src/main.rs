@@ -46,9 +46,16 @@ enum Benchmark {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { benchmarks: chosen, compare: options } = Arguments::parse();
+    let Arguments {
+        benchmarks: chosen,
+        compare: options,
+    } = Arguments::parse();
     let mut table_is_open = false;
-    for &benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { &chosen } {
+    for &benchmark in if chosen.is_empty() {
+        Benchmark::value_variants()
+    } else {
+        &chosen
+    } {
         // The comparisons print tables of their own; the others add rows to a common one.
         let adds_rows = !matches!(benchmark, Benchmark::Compare | Benchmark::Python);
         if adds_rows && !table_is_open {

@@ -35,7 +35,10 @@ pub async fn slots() -> Result<()> {
         let (before, started) = (busy_nanos.load(Relaxed), Instant::now());
         sleep(Duration::from_secs(5)).await;
         let share = (busy_nanos.load(Relaxed) - before) as f64 / started.elapsed().as_nanos() as f64 / f64::from(slots);
-        row(format_args!("Slots busy with 10 ms handlers, of {slots}"), format_args!("{:.1}%", 100.0 * share));
+        row(
+            format_args!("Slots busy with 10 ms handlers, of {slots}"),
+            format_args!("{:.1}%", 100.0 * share),
+        );
     }
     Ok(())
 }
@@ -44,11 +47,23 @@ pub async fn handlers() -> Result<()> {
     let work = |flags: &'static [&'static str]| {
         move |servers: String| async move {
             let mut command = Command::new(latchq()?);
-            command.args(["work", QUEUE, "--max", &PARALLEL.to_string(), "--server", &servers]).args(flags);
-            Ok(command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?)
+            command
+                .args(["work", QUEUE, "--max", &PARALLEL.to_string(), "--server", &servers])
+                .args(flags);
+            Ok(command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .kill_on_drop(true)
+                .spawn()?)
         }
     };
-    compare("A command (`true`), against `xargs -P`", 4000, xargs, work(&["--", "true"])).await?;
+    compare(
+        "A command (`true`), against `xargs -P`",
+        4000,
+        xargs,
+        work(&["--", "true"]),
+    )
+    .await?;
     compare(
         "A resident Python process, against pipes",
         120_000,
@@ -60,13 +75,28 @@ pub async fn handlers() -> Result<()> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = &format!("http://{}/", listener.local_addr()?);
     let server = tokio::spawn(
-        axum::serve(listener, axum::Router::new().route("/", axum::routing::post(async |_: String| ()))).into_future(),
+        axum::serve(
+            listener,
+            axum::Router::new().route("/", axum::routing::post(async |_: String| ())),
+        )
+        .into_future(),
     );
     let hosted = |servers: String| async move {
         let handler = Url::new(url).map_err(anyhow::Error::msg)?;
-        Ok(Client::new(&servers)?.worker().max(PARALLEL as u32).handle_with(QUEUE, handler).start().await?)
+        Ok(Client::new(&servers)?
+            .worker()
+            .max(PARALLEL as u32)
+            .handle_with(QUEUE, handler)
+            .start()
+            .await?)
     };
-    compare("A URL that does nothing, against the same requests", 120_000, |count| posts(url, count), hosted).await?;
+    compare(
+        "A URL that does nothing, against the same requests",
+        120_000,
+        |count| posts(url, count),
+        hosted,
+    )
+    .await?;
     server.abort();
     Ok(())
 }
@@ -94,13 +124,20 @@ where
             let done = rig.client.queue(QUEUE).await?.done;
             readings.extend((done > 0).then_some((Instant::now(), done)));
         }
-        let [first, .., last, _] = readings[..] else { bail!("the backlog drained too quickly to measure") };
+        let [first, .., last, _] = readings[..] else {
+            bail!("the backlog drained too quickly to measure")
+        };
         through.push((last.1 - first.1) as f64 / (last.0 - first.0).as_secs_f64());
     }
     let (direct, through) = (percentile(direct, 50), percentile(through, 50));
     row(
         measure,
-        format_args!("{} against {}: {:.0}%", per_second(through), per_second(direct), 100.0 * through / direct),
+        format_args!(
+            "{} against {}: {:.0}%",
+            per_second(through),
+            per_second(direct),
+            100.0 * through / direct
+        ),
     );
     Ok(())
 }
@@ -111,8 +148,10 @@ fn rate(count: u64, started: Instant) -> f64 {
 
 async fn xargs(count: u64) -> Result<f64> {
     let started = Instant::now();
-    let status =
-        Command::new("sh").args(["-c", &format!("seq {count} | xargs -n 1 -P {PARALLEL} true")]).status().await?;
+    let status = Command::new("sh")
+        .args(["-c", &format!("seq {count} | xargs -n 1 -P {PARALLEL} true")])
+        .status()
+        .await?;
     ensure!(status.success(), "xargs failed");
     Ok(rate(count, started))
 }
@@ -123,7 +162,10 @@ async fn in_parallel<F: Future<Output = Result<()>> + Send + 'static>(
     drivers: impl Iterator<Item = F>,
 ) -> Result<f64> {
     let started = Instant::now();
-    try_join_all(drivers.map(tokio::spawn)).await?.into_iter().collect::<Result<()>>()?;
+    try_join_all(drivers.map(tokio::spawn))
+        .await?
+        .into_iter()
+        .collect::<Result<()>>()?;
     Ok(rate(count, started))
 }
 
@@ -147,7 +189,10 @@ async fn pipes(count: u64) -> Result<f64> {
         drivers.push(async move {
             for _ in 0..count / PARALLEL {
                 requests.write_all(request.as_bytes()).await?;
-                ensure!(replies.next_line().await?.is_some_and(|reply| reply.contains("done")), "the handler failed");
+                ensure!(
+                    replies.next_line().await?.is_some_and(|reply| reply.contains("done")),
+                    "the handler failed"
+                );
             }
             Ok(())
         });
@@ -156,7 +201,10 @@ async fn pipes(count: u64) -> Result<f64> {
 }
 
 async fn posts(url: &str, count: u64) -> Result<f64> {
-    let (client, url) = (reqwest::Client::builder().no_proxy().build()?, reqwest::Url::parse(url)?);
+    let (client, url) = (
+        reqwest::Client::builder().no_proxy().build()?,
+        reqwest::Url::parse(url)?,
+    );
     let drive = |_| {
         let (client, url) = (client.clone(), url.clone());
         async move {
@@ -165,8 +213,10 @@ async fn posts(url: &str, count: u64) -> Result<f64> {
                     .post(url.clone())
                     .header("content-type", "application/octet-stream")
                     .header("latchq-queue", QUEUE);
-                let request =
-                    request.header("latchq-message-id", id).header("latchq-attempt", 1).header("latchq-fence", id);
+                let request = request
+                    .header("latchq-message-id", id)
+                    .header("latchq-attempt", 1)
+                    .header("latchq-fence", id);
                 request.body(ORDER).send().await?.error_for_status()?;
             }
             Ok(())

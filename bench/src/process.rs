@@ -19,8 +19,13 @@ pub fn cpu_time(process_id: u32) -> Result<Duration> {
 /// `VmRSS` (resident now) or `VmHWM` (resident at the peak), in bytes.
 pub fn memory(process_id: u32, field: &str) -> Result<u64> {
     let status = read(process_id, "status")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next());
-    Ok(kib.with_context(|| format!("process {process_id} has no {field}"))?.parse::<u64>()? * 1024)
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next());
+    Ok(kib
+        .with_context(|| format!("process {process_id} has no {field}"))?
+        .parse::<u64>()?
+        * 1024)
 }
 
 /// Starts `VmHWM` anew, from what is resident now.

@@ -35,7 +35,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const PLAIN: Layout = Layout { nodes: 3, on_follower: false, peer_delay: Duration::ZERO };
+    pub const PLAIN: Layout = Layout {
+        nodes: 3,
+        on_follower: false,
+        peer_delay: Duration::ZERO,
+    };
 }
 
 pub struct Rig {
@@ -67,7 +71,9 @@ pub fn client_from(cluster: &LocalCluster, first: usize) -> Result<Client> {
 
 /// Adds a handler that only counts.
 pub fn counting(worker: WorkerBuilder, subscription: Subscription, handled: Arc<AtomicU64>) -> WorkerBuilder {
-    worker.handle(subscription, move |_: Delivery| std::future::ready(_ = handled.fetch_add(1, Relaxed)))
+    worker.handle(subscription, move |_: Delivery| {
+        std::future::ready(_ = handled.fetch_add(1, Relaxed))
+    })
 }
 
 impl Rig {
@@ -81,17 +87,30 @@ impl Rig {
 
     async fn start_with(layout: Layout, tls: bool) -> Result<Rig> {
         let dir = tempfile::Builder::new().prefix("latchq-bench-").tempdir()?;
-        let mut cluster =
-            LocalCluster::plan(&latchq()?, dir.path(), layout.nodes, LocalCluster::free_address(layout.nodes)?);
+        let mut cluster = LocalCluster::plan(
+            &latchq()?,
+            dir.path(),
+            layout.nodes,
+            LocalCluster::free_address(layout.nodes)?,
+        );
         if tls {
             cluster.secure(&dir.path().join("credentials"))?;
         }
-        let relays =
-            if layout.peer_delay.is_zero() { Vec::new() } else { delay_peers(&mut cluster, layout.peer_delay)? };
+        let relays = if layout.peer_delay.is_zero() {
+            Vec::new()
+        } else {
+            delay_peers(&mut cluster, layout.peer_delay)?
+        };
         cluster.start().await?;
         let leader = cluster.leader().await?;
         let client_node = (leader + usize::from(layout.on_follower)) % cluster.nodes.len();
-        Ok(Rig { client: client_from(&cluster, client_node)?, client_node, cluster, _relays: relays, _dir: dir })
+        Ok(Rig {
+            client: client_from(&cluster, client_node)?,
+            client_node,
+            cluster,
+            _relays: relays,
+            _dir: dir,
+        })
     }
 
     /// A worker with the default pool, whose handlers only count.
@@ -143,7 +162,10 @@ impl Rig {
 
     /// The most that any node has of `VmRSS` (resident now) or `VmHWM` (resident at the peak), in bytes.
     pub fn memory(&self, field: &str) -> Result<u64> {
-        let each = self.process_ids().map(|id| process::memory(id, field)).collect::<Result<Vec<_>>>()?;
+        let each = self
+            .process_ids()
+            .map(|id| process::memory(id, field))
+            .collect::<Result<Vec<_>>>()?;
         each.into_iter().max().context("no node is running")
     }
 
@@ -207,8 +229,12 @@ impl Workload {
         let deliveries = self.messages * (self.queues.len() / destinations.len()) as u64;
 
         let (noise, started) = (Noise::new(SMALL), Instant::now());
-        let messages = (0..self.messages)
-            .map(|nth| (destinations[nth as usize % destinations.len()], (self.shape)(nth, noise.message(nth))));
+        let messages = (0..self.messages).map(|nth| {
+            (
+                destinations[nth as usize % destinations.len()],
+                (self.shape)(nth, noise.message(nth)),
+            )
+        });
         publish_windowed(&rig.client, WINDOW, messages).await?;
         while handled.load(Relaxed) < deliveries {
             tokio::time::sleep(Duration::from_millis(1)).await;

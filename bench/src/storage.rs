@@ -18,23 +18,41 @@ pub async fn backlog() -> Result<()> {
     let held = rig.client.pause([Target::queue(QUEUE)]).await?;
     let started = Instant::now();
     rig.fill(QUEUE, MESSAGES, |_, message| message).await?;
-    row("Fill a paused backlog of 10 million", per_second(MESSAGES as f64 / started.elapsed().as_secs_f64()));
+    row(
+        "Fill a paused backlog of 10 million",
+        per_second(MESSAGES as f64 / started.elapsed().as_secs_f64()),
+    );
     row(
         "Memory of a node with that backlog",
-        format_args!("{}; {} at the peak", mib(rig.memory("VmRSS")?), mib(rig.memory("VmHWM")?)),
+        format_args!(
+            "{}; {} at the peak",
+            mib(rig.memory("VmRSS")?),
+            mib(rig.memory("VmHWM")?)
+        ),
     );
 
     let node = &mut rig.cluster.nodes[2];
     node.end(Signal::SIGKILL).await?;
     let started = Instant::now();
     node.start()?;
-    while !node.client().queue(QUEUE).await.is_ok_and(|queue| queue.ready == MESSAGES) {}
-    row("A node killed on that backlog serves again after", format_args!("{:.2} s", started.elapsed().as_secs_f64()));
+    while !node
+        .client()
+        .queue(QUEUE)
+        .await
+        .is_ok_and(|queue| queue.ready == MESSAGES)
+    {}
+    row(
+        "A node killed on that backlog serves again after",
+        format_args!("{:.2} s", started.elapsed().as_secs_f64()),
+    );
 
     let started = Instant::now();
     held.release().await?;
     rig.settled(MESSAGES).await?;
-    row("Drain that backlog from disk", per_second(MESSAGES as f64 / started.elapsed().as_secs_f64()));
+    row(
+        "Drain that backlog from disk",
+        per_second(MESSAGES as f64 / started.elapsed().as_secs_f64()),
+    );
     Ok(())
 }
 
@@ -71,8 +89,13 @@ pub async fn disk() -> Result<()> {
     client.pause([Target::queue("paused")]).await?;
     client.publish(QUEUE, Message::new("delayed").delay(HOUR)).await?;
     client.publish(QUEUE, "dead").await?;
-    let handle =
-        async |message: Delivery| if message.body == "dead" { Outcome::reject("on purpose") } else { Outcome::DONE };
+    let handle = async |message: Delivery| {
+        if message.body == "dead" {
+            Outcome::reject("on purpose")
+        } else {
+            Outcome::DONE
+        }
+    };
     let _worker = client.worker().handle(QUEUE, handle).start().await?;
     rig.publish_large().await?;
     rig.settled(LARGE_MESSAGES).await?;
@@ -82,7 +105,16 @@ pub async fn disk() -> Result<()> {
         + client.peek(QUEUE, 1).await?.len()
         + client.queue(QUEUE).await?.dead as usize;
     ensure!(stuck == 3, "a stuck message was lost");
-    let most = rig.cluster.nodes.iter().map(latchq::LocalNode::disk_bytes).max().unwrap_or(0);
-    row("A node's directory, 15 s after 5 GB passed three stuck messages", mib(most));
+    let most = rig
+        .cluster
+        .nodes
+        .iter()
+        .map(latchq::LocalNode::disk_bytes)
+        .max()
+        .unwrap_or(0);
+    row(
+        "A node's directory, 15 s after 5 GB passed three stuck messages",
+        mib(most),
+    );
     Ok(())
 }

@@ -14,14 +14,32 @@ pub async fn run() -> Result<()> {
     for (queues, in_words) in [(10_000, "10,000"), (100_000, "100,000")] {
         let rig = Rig::start().await?;
         let names: Vec<String> = (0..queues).map(|nth| format!("queue-{nth}")).collect();
-        publish_windowed(&rig.client, WINDOW, names.iter().map(|name| (Destination::Queue(name), "m".into()))).await?;
+        publish_windowed(
+            &rig.client,
+            WINDOW,
+            names.iter().map(|name| (Destination::Queue(name), "m".into())),
+        )
+        .await?;
         // Past the checkpoint of all that.
         tokio::time::sleep(Duration::from_secs(8)).await;
-        let idle = format!("{:.1}% of a core, {}", 100.0 * rig.cpu_share().await?, mib(rig.memory("VmRSS")?));
-        row(format_args!("{in_words} queues, unwatched: the nodes' CPU, and the largest's memory"), idle);
+        let idle = format!(
+            "{:.1}% of a core, {}",
+            100.0 * rig.cpu_share().await?,
+            mib(rig.memory("VmRSS")?)
+        );
+        row(
+            format_args!("{in_words} queues, unwatched: the nodes' CPU, and the largest's memory"),
+            idle,
+        );
 
-        let (http, node) = (reqwest::Client::builder().no_proxy().build()?, rig.cluster.nodes[rig.client_node].address);
-        let call = |name| http.post(format!("http://{node}/api/{name}")).header("content-type", "application/json");
+        let (http, node) = (
+            reqwest::Client::builder().no_proxy().build()?,
+            rig.cluster.nodes[rig.client_node].address,
+        );
+        let call = |name| {
+            http.post(format!("http://{node}/api/{name}"))
+                .header("content-type", "application/json")
+        };
         for (what, request) in [
             ("a page of the console", call("Queues").body("{}")),
             ("the doctor", call("Diagnose").body("{}")),
@@ -36,7 +54,10 @@ pub async fn run() -> Result<()> {
             let result = format!("{took:.0} ms, {size} KiB; the slowest publish meanwhile took {slowest:.0} ms");
             row(format_args!("{in_words} queues: {what}"), result);
         }
-        row(format_args!("{in_words} queues: peak memory"), mib(rig.memory("VmHWM")?));
+        row(
+            format_args!("{in_words} queues: peak memory"),
+            mib(rig.memory("VmHWM")?),
+        );
     }
     Ok(())
 }

@@ -18,14 +18,20 @@ fn main() {
         method("accept", "Accept", "Founding", "Nothing"),
         method("vote", "Vote", "Ballot", "Voted"),
         method("heartbeat", "Heartbeat", "Append", "Appended"),
-        method("replicate", "Replicate", "Append", "Replicated").client_streaming().server_streaming(),
+        method("replicate", "Replicate", "Append", "Replicated")
+            .client_streaming()
+            .server_streaming(),
         method("install", "Install", "SnapshotPiece", "Installed").client_streaming(),
         method("take_over", "TakeOver", "Handover", "HandedOver"),
-        method("forward", "Forward", "Forwarded", "Committed").client_streaming().server_streaming(),
+        method("forward", "Forward", "Forwarded", "Committed")
+            .client_streaming()
+            .server_streaming(),
         method("petition", "Petition", "Petition", "Ruling"),
         method("read_index", "ReadIndex", "Nothing", "ReadIndex"),
     ];
     let service = Service::builder().package("latchq.peer.v1").name("Peer");
-    Builder::new()
-        .compile(&[methods.into_iter().fold(service, |service, method| service.method(method.build())).build()]);
+    Builder::new().compile(&[methods
+        .into_iter()
+        .fold(service, |service, method| service.method(method.build()))
+        .build()]);
 }

@@ -22,10 +22,15 @@ impl Message {
         limits::check_duration("delay", Duration::from_millis(self.delay_ms))?;
         limits::check_duration("TTL", Duration::from_millis(self.ttl_ms))?;
         if let Some(priority) = self.priority.filter(|priority| *priority > limits::PRIORITY.into()) {
-            return Err(format!("the priority is {priority}; it must be from 0 to {}", limits::PRIORITY));
+            return Err(format!(
+                "the priority is {priority}; it must be from 0 to {}",
+                limits::PRIORITY
+            ));
         }
         limits::check_count("headers", self.headers.len(), limits::HEADERS)?;
-        self.headers.keys().try_for_each(|name| limits::check_name("header", name))?;
+        self.headers
+            .keys()
+            .try_for_each(|name| limits::check_name("header", name))?;
         let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         limits::check_length("the size of the headers", header_bytes, limits::HEADER_BYTES)
     }
@@ -54,21 +59,35 @@ impl Part {
     /// Checks all of a part but its messages.
     pub fn check_outline(destination: Option<&Destination>, messages: usize) -> Result<(), String> {
         destination.ok_or("name a queue or a topic")?.check()?;
-        if messages == 0 { Err("there are no messages to publish".to_owned()) } else { Ok(()) }
+        if messages == 0 {
+            Err("there are no messages to publish".to_owned())
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Subscription {
     /// The consumer's name, which is the queue's unless it has its own.
     pub fn consumer_name(&self) -> &str {
-        if self.consumer.is_empty() { &self.queue } else { &self.consumer }
+        if self.consumer.is_empty() {
+            &self.queue
+        } else {
+            &self.consumer
+        }
     }
 
     /// Says which limit the subscription breaks, if any.
     pub fn check(&self) -> Result<(), String> {
         limits::check_name("queue", &self.queue)?;
         limits::check_name("consumer", self.consumer_name())?;
-        limits::check_count("latches on one subscription", self.latches.len(), limits::SUBSCRIPTION_LATCHES)?;
-        self.latches.iter().try_for_each(|latch| limits::check_name("latch", latch))
+        limits::check_count(
+            "latches on one subscription",
+            self.latches.len(),
+            limits::SUBSCRIPTION_LATCHES,
+        )?;
+        self.latches
+            .iter()
+            .try_for_each(|latch| limits::check_name("latch", latch))
     }
 }

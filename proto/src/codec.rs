@@ -24,7 +24,10 @@ const REPORT: Shape = Shape(&[(2, SETTLEMENT), (3, FLAT), (4, FLAT), (5, Shape(&
 const LARGE_REQUESTS: [(TypeId, Shape); 6] = [
     (TypeId::of::<PublishRequest>(), Shape(&[(1, PART)])),
     (TypeId::of::<ProduceRequest>(), Shape(&[(4, PART)])),
-    (TypeId::of::<WorkRequest>(), Shape(&[(1, Shape(&[(6, SUBSCRIPTION)])), (2, REPORT)])),
+    (
+        TypeId::of::<WorkRequest>(),
+        Shape(&[(1, Shape(&[(6, SUBSCRIPTION)])), (2, REPORT)]),
+    ),
     (TypeId::of::<LeaveRequest>(), Shape(&[(2, SETTLEMENT)])),
     (TypeId::of::<ReceiveRequest>(), Shape(&[(1, SUBSCRIPTION)])),
     (TypeId::of::<SettleRequest>(), Shape(&[(1, FLAT), (5, PART)])),
@@ -35,7 +38,11 @@ impl Shape {
     fn count(&self, mut bytes: &[u8], items: &mut usize) -> Option<()> {
         while !bytes.is_empty() {
             let (number, wire_type) = decode_key(&mut bytes).ok()?;
-            match self.0.iter().find(|(field, _)| *field == number && wire_type == WireType::LengthDelimited) {
+            match self
+                .0
+                .iter()
+                .find(|(field, _)| *field == number && wire_type == WireType::LengthDelimited)
+            {
                 Some((_, inner)) => {
                     *items += 1;
                     let length = decode_varint(&mut bytes).ok()? as usize;
@@ -94,9 +101,13 @@ impl<Out, In: prost::Message + Default + 'static> Decoder for Counting<Out, In> 
         let (bytes, mut items) = (buffer.copy_to_bytes(buffer.remaining()), 0);
         let malformed = |cause: &dyn std::fmt::Display| Status::invalid_argument(format!("cannot decode it: {cause}"));
         if bytes.len() > 2 * limits::REQUEST_ITEMS
-            && let Some((_, shape)) = LARGE_REQUESTS.iter().find(|(request, _)| *request == TypeId::of::<In>())
+            && let Some((_, shape)) = LARGE_REQUESTS
+                .iter()
+                .find(|(request, _)| *request == TypeId::of::<In>())
         {
-            shape.count(&bytes, &mut items).ok_or_else(|| malformed(&"it is not a protobuf message"))?;
+            shape
+                .count(&bytes, &mut items)
+                .ok_or_else(|| malformed(&"it is not a protobuf message"))?;
             limits::check_count("items in one request", items, limits::REQUEST_ITEMS)
                 .map_err(Status::invalid_argument)?;
         }

@@ -53,5 +53,7 @@ pub fn millis(duration: std::time::Duration) -> u64 {
 /// The innermost cause of a status, which for a connection that failed is the only telling part.
 pub fn root_cause(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |error| (*error).source());
-    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+    causes
+        .last()
+        .map_or_else(|| status.message().to_owned(), ToString::to_string)
 }

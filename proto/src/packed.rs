@@ -54,7 +54,9 @@ fn split_field<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
 
 /// The body of an encoded message that has nothing else, as most have not.
 pub fn lone_body(mut encoded: &[u8]) -> Option<&[u8]> {
-    split_field(&mut encoded).filter(|(key, _)| *key == BODY && encoded.is_empty()).map(|(_, body)| body)
+    split_field(&mut encoded)
+        .filter(|(key, _)| *key == BODY && encoded.is_empty())
+        .map(|(_, body)| body)
 }
 
 /// The encoded message in a packed one.
@@ -66,7 +68,15 @@ pub fn contents(mut packed: Bytes) -> Option<Bytes> {
 
 impl Message {
     pub(crate) fn is_lone_body(&self) -> bool {
-        let Message { body: _, headers, key, dedup_id, delay_ms, ttl_ms, priority } = self;
+        let Message {
+            body: _,
+            headers,
+            key,
+            dedup_id,
+            delay_ms,
+            ttl_ms,
+            priority,
+        } = self;
         headers.is_empty() && key.is_empty() && dedup_id.is_empty() && (*delay_ms, *ttl_ms, *priority) == (0, 0, None)
     }
 
@@ -86,9 +96,14 @@ impl Message {
 
     /// Like `decode`, and quicker.
     pub fn from_bytes(mut encoded: Bytes) -> Result<Message, DecodeError> {
-        let Some(body_bytes) = lone_body(&encoded).map(<[u8]>::len) else { return Message::decode(encoded) };
+        let Some(body_bytes) = lone_body(&encoded).map(<[u8]>::len) else {
+            return Message::decode(encoded);
+        };
         encoded.advance(encoded.len() - body_bytes);
-        Ok(Message { body: encoded, ..Default::default() })
+        Ok(Message {
+            body: encoded,
+            ..Default::default()
+        })
     }
 }
 
@@ -119,7 +134,11 @@ impl PackedPart {
             split_field(&mut rest).filter(|(key, _)| *key == MESSAGES)?;
             ends.push((data.len() - rest.len()) as u32);
         }
-        Some(PackedPart { destination, data, ends })
+        Some(PackedPart {
+            destination,
+            data,
+            ends,
+        })
     }
 
     /// Each message, encoded.
@@ -136,7 +155,11 @@ impl From<Part> for PackedPart {
             message.pack(&mut data);
             data.len() as u32
         });
-        PackedPart { ends: ends.collect(), destination: part.destination, data: data.into() }
+        PackedPart {
+            ends: ends.collect(),
+            destination: part.destination,
+            data: data.into(),
+        }
     }
 }
 
@@ -146,10 +169,25 @@ mod tests {
 
     #[test]
     fn a_part_reads_the_same_in_any_order_of_its_fields() {
-        let keyed = Message { key: "k".into(), body: "b".into(), ..Default::default() };
-        let messages = vec![Message { body: vec![7; 300].into(), ..Default::default() }, Message::default(), keyed];
+        let keyed = Message {
+            key: "k".into(),
+            body: "b".into(),
+            ..Default::default()
+        };
+        let messages = vec![
+            Message {
+                body: vec![7; 300].into(),
+                ..Default::default()
+            },
+            Message::default(),
+            keyed,
+        ];
         let destination = Some(Destination::Topic("events".into()));
-        let head = Part { destination: destination.clone(), messages: Vec::new() }.encode_to_vec();
+        let head = Part {
+            destination: destination.clone(),
+            messages: Vec::new(),
+        }
+        .encode_to_vec();
         let (mut packed, unknown_field) = (Vec::new(), [15 << 3, 1]);
         messages.iter().for_each(|message| message.pack(&mut packed));
         assert_eq!(Part::decode(&packed[..]).unwrap().messages, messages);
@@ -159,7 +197,9 @@ mod tests {
             [&head[..], &unknown_field, &packed].concat(),
         ] {
             let part = PackedPart::split(encoded.into()).unwrap();
-            let read = part.messages().map(|encoded| Message::from_bytes(part.data.slice_ref(encoded)).unwrap());
+            let read = part
+                .messages()
+                .map(|encoded| Message::from_bytes(part.data.slice_ref(encoded)).unwrap());
             assert_eq!(
                 (read.collect::<Vec<_>>(), &part.destination, part.ends.len()),
                 (messages.clone(), &destination, 3)

@@ -5,7 +5,10 @@ use crate::v1::{Target, TargetKind};
 
 impl Target {
     fn of(kind: TargetKind, name: impl Into<String>) -> Target {
-        Target { kind: kind.into(), name: name.into() }
+        Target {
+            kind: kind.into(),
+            name: name.into(),
+        }
     }
 
     /// Every handler in the cluster.

@@ -40,8 +40,13 @@ impl<E: Word + TryFrom<i32> + Default> AsWord<E> {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<i32, D::Error> {
-        let (wanted, mut words) = (String::deserialize(from)?, (0..).map_while(|n| E::try_from(n).ok()).map(E::word));
+        let (wanted, mut words) = (
+            String::deserialize(from)?,
+            (0..).map_while(|n| E::try_from(n).ok()).map(E::word),
+        );
         let number = words.position(|word| word == wanted);
-        number.map(|number| number as i32).ok_or_else(|| serde::de::Error::custom(format!("unknown kind {wanted:?}")))
+        number
+            .map(|number| number as i32)
+            .ok_or_else(|| serde::de::Error::custom(format!("unknown kind {wanted:?}")))
     }
 }

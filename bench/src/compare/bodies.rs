@@ -41,12 +41,21 @@ pub struct Bodies {
 
 impl Bodies {
     pub fn new(size: usize) -> Bodies {
-        Bodies { noise: NOISE.as_slice(), chunk: BytesMut::new(), size, timed: false, made: 0 }
+        Bodies {
+            noise: NOISE.as_slice(),
+            chunk: BytesMut::new(),
+            size,
+            timed: false,
+            made: 0,
+        }
     }
 
     /// Bodies that carry the time at which they were made.
     pub fn timed(size: usize) -> Bodies {
-        Bodies { timed: true, ..Bodies::new(size) }
+        Bodies {
+            timed: true,
+            ..Bodies::new(size)
+        }
     }
 
     pub fn made(&self) -> u64 {
@@ -60,7 +69,8 @@ impl Bodies {
         let start = self.made as usize * self.size % NOISE_BYTES;
         self.chunk.put_u64_le(self.made);
         self.chunk.put_u64_le(if self.timed { now_nanos() } else { 0 });
-        self.chunk.extend_from_slice(&self.noise[start..start + self.size - STAMP_BYTES]);
+        self.chunk
+            .extend_from_slice(&self.noise[start..start + self.size - STAMP_BYTES]);
         self.made += 1;
         self.chunk.split().freeze()
     }
@@ -79,7 +89,12 @@ impl Tally {
     pub fn new(size: usize, publishing: Duration) -> Arc<Tally> {
         let words = (publishing.as_secs() + 1) * MOST_PER_SECOND / 64;
         let arrived = (0..words).map(|_| AtomicU64::new(0)).collect();
-        Arc::new(Tally { arrived, size, first_arrival: OnceLock::new(), latencies_nanos: Mutex::new(Vec::new()) })
+        Arc::new(Tally {
+            arrived,
+            size,
+            first_arrival: OnceLock::new(),
+            latencies_nanos: Mutex::new(Vec::new()),
+        })
     }
 
     /// What every handler does. A body of the wrong size does not count, and so shows as lost.
@@ -110,7 +125,10 @@ impl Tally {
             if now_missing > missing {
                 (missing, since) = (now_missing, Instant::now());
             }
-            ensure!(since.elapsed() < LOST_AFTER, "message {missing} of {count} was confirmed and never arrived");
+            ensure!(
+                since.elapsed() < LOST_AFTER,
+                "message {missing} of {count} was confirmed and never arrived"
+            );
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
@@ -138,7 +156,12 @@ impl Tally {
 
     /// A percentile of the time from send to handler.
     pub fn latency_seconds(&self, percent: usize) -> Result<f64> {
-        let seconds: Vec<f64> = self.latencies_nanos.lock().iter().map(|&nanos| nanos as f64 / 1e9).collect();
+        let seconds: Vec<f64> = self
+            .latencies_nanos
+            .lock()
+            .iter()
+            .map(|&nanos| nanos as f64 / 1e9)
+            .collect();
         ensure!(!seconds.is_empty(), "no message arrived");
         Ok(percentile(seconds, percent))
     }

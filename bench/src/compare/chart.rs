@@ -40,14 +40,20 @@ pub fn draw(rows: &[Row], results: &Results) -> String {
 }
 
 fn panel(row: &Row, contenders: &[Contender], results: &Results) -> Vec<String> {
-    let rates: Vec<(Contender, f64)> =
-        contenders.iter().filter_map(|&contender| Some((contender, results.median(row, contender)?))).collect();
+    let rates: Vec<(Contender, f64)> = contenders
+        .iter()
+        .filter_map(|&contender| Some((contender, results.median(row, contender)?)))
+        .collect();
     let highest = rates.iter().map(|&(_, rate)| rate).fold(1.0, f64::max);
     let mut lines = vec![format!(r#"<text y="14" font-weight="600">{}</text>"#, row.title)];
     for (index, (contender, rate)) in rates.into_iter().enumerate() {
         let top = (index + 1) * LINE_HEIGHT + 4;
         let (baseline, length) = (top + 11, (rate / highest * LONGEST_BAR).max(1.0));
-        let (bar, text, weight) = if contender.is_peer() { (THEIRS, TEXT, 400) } else { (OURS, OURS, 600) };
+        let (bar, text, weight) = if contender.is_peer() {
+            (THEIRS, TEXT, 400)
+        } else {
+            (OURS, OURS, 600)
+        };
         let (end, figure) = (NAME_WIDTH as f64 + length + 6.0, row.show(rate));
         lines.extend([
             format!(r#"<g fill="{text}" font-weight="{weight}"><text y="{baseline}">{contender}</text>"#),

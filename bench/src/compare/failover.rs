@@ -29,10 +29,17 @@ pub async fn longest_gap(system: &mut dyn System, queue: &Queue, fault: Fault) -
         last_confirm: Instant::now(),
     };
     for _ in 0..STEADY_CONFIRMS {
-        probe.next_gap(system, queue).await?.context("nothing was confirmed before the fault")?;
+        probe
+            .next_gap(system, queue)
+            .await?
+            .context("nothing was confirmed before the fault")?;
     }
 
-    let leader = *system.nodes().process_ids().get(queue.leader).context("the leader is not running")?;
+    let leader = *system
+        .nodes()
+        .process_ids()
+        .get(queue.leader)
+        .context("the leader is not running")?;
     let leader = Pid::from_raw(leader as i32);
     let signal = match fault {
         Fault::Killed => Signal::SIGKILL,
@@ -72,7 +79,9 @@ impl Probe {
         while confirms_without_leader < STEADY_CONFIRMS {
             ensure!(started.elapsed() < LONGEST_RUN, "the leader did not stop");
             confirms_without_leader += usize::from(is_halted(leader));
-            let Some(gap) = self.next_gap(system, queue).await? else { return Ok(None) };
+            let Some(gap) = self.next_gap(system, queue).await? else {
+                return Ok(None);
+            };
             longest = longest.max(gap);
         }
         Ok(Some(longest))
@@ -80,7 +89,11 @@ impl Probe {
 
     /// Gets one more confirm, and returns the time since the last, unless that passes the longest gap.
     async fn next_gap(&mut self, system: &dyn System, queue: &Queue) -> Result<Option<Duration>> {
-        let patience = if system.retries_publishes() { LONGEST_GAP } else { ATTEMPT };
+        let patience = if system.retries_publishes() {
+            LONGEST_GAP
+        } else {
+            ATTEMPT
+        };
         while self.last_confirm.elapsed() < LONGEST_GAP {
             match timeout(patience, self.attempt()).await {
                 Ok(Ok(())) => {
@@ -101,12 +114,15 @@ impl Probe {
     /// A late confirm of an earlier attempt counts too.
     async fn attempt(&mut self) -> Result<()> {
         self.publisher.send(&mut self.bodies, 1).await?;
-        poll_fn(|context| self.publisher.poll_confirmed(context)).await.map(drop)
+        poll_fn(|context| self.publisher.poll_confirmed(context))
+            .await
+            .map(drop)
     }
 }
 
 /// Whether a child process has exited or is frozen.
 fn is_halted(process: Pid) -> bool {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['Z', 'T']))
+    stat.rsplit_once(") ")
+        .is_none_or(|(_, fields)| fields.starts_with(['Z', 'T']))
 }

@@ -134,7 +134,10 @@ pub async fn run(options: Options) -> Result<()> {
             Err(error) if contender.is_peer() => {
                 eprintln!("{contender} did not start: {error:#}");
                 for row in its_rows {
-                    results.cell_mut(row.name, contender).failures.push("it did not start".to_owned());
+                    results
+                        .cell_mut(row.name, contender)
+                        .failures
+                        .push("it did not start".to_owned());
                 }
             }
             Err(error) => return Err(error),
@@ -144,7 +147,11 @@ pub async fn run(options: Options) -> Result<()> {
     for &row in &rows {
         if row.name == TAIL {
             let half_the_best = results.best_peer(&ROWS[0]).map(|(_, rate)| rate / 2.0);
-            results.pace = options.pace.map(f64::from).or(half_the_best).unwrap_or(PACE_WITHOUT_PEERS);
+            results.pace = options
+                .pace
+                .map(f64::from)
+                .or(half_the_best)
+                .unwrap_or(PACE_WITHOUT_PEERS);
         }
         // The runs that fill a backlog drain it too.
         if row.name != DRAIN {
@@ -168,7 +175,13 @@ async fn measure_row(row: Row, options: &Options, entrants: &mut [Entrant], resu
         Workload::Failover(_) => (options.failover_runs, failover::LONGEST_RUN),
         _ => (options.runs, Duration::from_secs(options.seconds)),
     };
-    let plan = Plan { workload: row.workload, duration, pace: results.pace, batched: false, drains: false };
+    let plan = Plan {
+        workload: row.workload,
+        duration,
+        pace: results.pace,
+        batched: false,
+        drains: false,
+    };
     for run in 1..=runs {
         for Entrant { contender, system } in entrants.iter_mut() {
             let contender = *contender;
@@ -185,7 +198,11 @@ async fn measure_row(row: Row, options: &Options, entrants: &mut [Entrant], resu
             // Where a drain is only a check for losses, the peers get it once: it takes them seconds.
             let drains = row.name == FILL || run == 1 || !contender.is_peer();
             let label = format!("{} {run}/{runs}, {contender}", row.name);
-            let plan = Plan { batched: cell.batched, drains, ..plan };
+            let plan = Plan {
+                batched: cell.batched,
+                drains,
+                ..plan
+            };
             match workloads::run(system.as_mut(), plan).await {
                 Ok(measured) => {
                     eprintln!("{label}: {}", row.show(measured.sample.value));
@@ -212,7 +229,16 @@ async fn measure_row(row: Row, options: &Options, entrants: &mut [Entrant], resu
 async fn batching_is_better(system: &mut dyn System, contender: Contender, row: Row, plan: Plan) -> bool {
     let mut best: Option<(bool, f64)> = None;
     for (batched, way) in [(false, "plain"), (true, "batched")] {
-        match workloads::run(system, Plan { duration: TRIAL, batched, ..plan }).await {
+        match workloads::run(
+            system,
+            Plan {
+                duration: TRIAL,
+                batched,
+                ..plan
+            },
+        )
+        .await
+        {
             Ok(measured) => {
                 let value = measured.sample.value;
                 eprintln!("{} trial, {contender}, {way}: {}", row.name, row.show(value));

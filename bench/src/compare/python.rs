@@ -29,11 +29,31 @@ struct Driver {
 }
 
 const DRIVERS: [Driver; 5] = [
-    Driver { title: "latchq blocking", module: "latchq_blocking", contender: Contender::Latchq },
-    Driver { title: "latchq asyncio", module: "latchq_asyncio", contender: Contender::Latchq },
-    Driver { title: "nats-py", module: "nats_py", contender: Contender::Nats },
-    Driver { title: "nats-py, batches by hand", module: "nats_py_batched", contender: Contender::Nats },
-    Driver { title: "aio-pika", module: "rabbitmq_aio_pika", contender: Contender::Rabbitmq },
+    Driver {
+        title: "latchq blocking",
+        module: "latchq_blocking",
+        contender: Contender::Latchq,
+    },
+    Driver {
+        title: "latchq asyncio",
+        module: "latchq_asyncio",
+        contender: Contender::Latchq,
+    },
+    Driver {
+        title: "nats-py",
+        module: "nats_py",
+        contender: Contender::Nats,
+    },
+    Driver {
+        title: "nats-py, batches by hand",
+        module: "nats_py_batched",
+        contender: Contender::Nats,
+    },
+    Driver {
+        title: "aio-pika",
+        module: "rabbitmq_aio_pika",
+        contender: Contender::Rabbitmq,
+    },
 ];
 
 #[derive(Clone, Copy)]
@@ -44,10 +64,26 @@ struct Shape {
 }
 
 const SHAPES: [Shape; 4] = [
-    Shape { title: "128 B, window 2,000", size: 128, window: 2000 },
-    Shape { title: "1 KiB, window 2,000", size: 1024, window: 2000 },
-    Shape { title: "64 KiB, window 200", size: 65_536, window: 200 },
-    Shape { title: "128 B, one publish at a time", size: 128, window: 1 },
+    Shape {
+        title: "128 B, window 2,000",
+        size: 128,
+        window: 2000,
+    },
+    Shape {
+        title: "1 KiB, window 2,000",
+        size: 1024,
+        window: 2000,
+    },
+    Shape {
+        title: "64 KiB, window 200",
+        size: 65_536,
+        window: 200,
+    },
+    Shape {
+        title: "128 B, one publish at a time",
+        size: 128,
+        window: 1,
+    },
 ];
 
 pub async fn run(options: Options) -> Result<()> {
@@ -55,9 +91,15 @@ pub async fn run(options: Options) -> Result<()> {
         eprintln!("the Python benchmark is left out: --python is not given");
         return Ok(());
     };
-    ensure!(Path::new(SCRIPT).exists(), "there is no {SCRIPT}: run this from the repository's root");
+    ensure!(
+        Path::new(SCRIPT).exists(),
+        "there is no {SCRIPT}: run this from the repository's root"
+    );
     let contenders = options.contenders();
-    let drivers: Vec<Driver> = DRIVERS.into_iter().filter(|driver| contenders.contains(&driver.contender)).collect();
+    let drivers: Vec<Driver> = DRIVERS
+        .into_iter()
+        .filter(|driver| contenders.contains(&driver.contender))
+        .collect();
     let mut entrants = Vec::new();
     for contender in contenders {
         if drivers.iter().any(|driver| driver.contender == contender) {
@@ -92,7 +134,9 @@ async fn measure_shape(
     for run in 1..=RUNS {
         for (index, &driver) in drivers.iter().enumerate() {
             let label = format!("{} {run}/{RUNS}, {}", shape.title, driver.title);
-            let entrant = entrants.iter_mut().find(|entrant| entrant.contender == driver.contender);
+            let entrant = entrants
+                .iter_mut()
+                .find(|entrant| entrant.contender == driver.contender);
             let entrant = entrant.context("a driver has no cluster")?;
             match measure(python, shape, driver, entrant.system.as_mut()).await {
                 Ok(rate) => {
@@ -110,7 +154,11 @@ async fn measure_shape(
 async fn measure(python: &Path, shape: Shape, driver: Driver, system: &mut dyn System) -> Result<f64> {
     let queue = fresh_queue(system).await?;
     let address = system.address(queue.leader);
-    let rate = timeout(patience(PUBLISHING), run_script(python, shape, driver, &address, &queue)).await;
+    let rate = timeout(
+        patience(PUBLISHING),
+        run_script(python, shape, driver, &address, &queue),
+    )
+    .await;
     let cleared = clear(system, &queue).await;
     let rate = rate.context("the run timed out")??;
     cleared?;
@@ -120,14 +168,21 @@ async fn measure(python: &Path, shape: Shape, driver: Driver, system: &mut dyn S
 async fn run_script(python: &Path, shape: Shape, driver: Driver, address: &str, queue: &Queue) -> Result<f64> {
     let mut command = Command::new(python);
     command.args([SCRIPT, driver.module, address, queue.name.as_str()]);
-    command.arg(format!("--size={}", shape.size)).arg(format!("--window={}", shape.window));
-    command.arg(format!("--seconds={}", PUBLISHING.as_secs())).stdin(Stdio::null()).stdout(Stdio::piped());
+    command
+        .arg(format!("--size={}", shape.size))
+        .arg(format!("--window={}", shape.window));
+    command
+        .arg(format!("--seconds={}", PUBLISHING.as_secs()))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped());
     // These may be set for a real cluster, or for a debug build of the extension.
     for variable in ["LATCHQ_CA_FILE", "LATCHQ_TOKEN", "LATCHQ_TOKEN_FILE", "PYTHONPATH"] {
         command.env_remove(variable);
     }
     let group = ProcessGroup::new()?;
-    let child = group.spawn(&mut command).with_context(|| format!("cannot run {}", python.display()))?;
+    let child = group
+        .spawn(&mut command)
+        .with_context(|| format!("cannot run {}", python.display()))?;
     let output = child.wait_with_output().await?;
     ensure!(output.status.success(), "the driver ended with {}", output.status);
     let printed = String::from_utf8(output.stdout)?;
@@ -154,9 +209,11 @@ fn cells(shape: Shape, drivers: &[Driver], rates: &[Vec<f64>]) -> Vec<String> {
         }
     }
     cells.push(match theirs.into_iter().reduce(f64::max) {
-        Some(best) if !ours.is_empty() => {
-            ours.iter().map(|rate| format!("{:.2}×", rate / best)).collect::<Vec<_>>().join(" and ")
-        }
+        Some(best) if !ours.is_empty() => ours
+            .iter()
+            .map(|rate| format!("{:.2}×", rate / best))
+            .collect::<Vec<_>>()
+            .join(" and "),
         _ => NONE.to_owned(),
     });
     cells

@@ -60,7 +60,10 @@ impl Results {
 
     /// The peer that the row's target names, with its median.
     pub fn best_peer(&self, row: &Row) -> Option<(Contender, f64)> {
-        let rivals = self.contenders().into_iter().filter(|&contender| row.is_rival(contender));
+        let rivals = self
+            .contenders()
+            .into_iter()
+            .filter(|&contender| row.is_rival(contender));
         rivals
             .filter_map(|contender| Some((contender, self.median(row, contender)?)))
             .reduce(|best, next| if row.is_better(next.1, best.1) { next } else { best })

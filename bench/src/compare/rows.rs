@@ -57,26 +57,75 @@ pub const ROWS: [Row; 12] = {
     use Target::{TimesBest, TimesBestWithFsync, UnderSeconds};
     use Workload::{Backlog, Failover, Flow, Idle, Paced};
     const fn row(name: &'static str, title: &'static str, workload: Workload, target: Target) -> Row {
-        Row { name, title, workload, target }
+        Row {
+            name,
+            title,
+            workload,
+            target,
+        }
     }
     [
-        row(SMALL, "Publish and consume, 128 B, window 2,000", Flow { size: 128, window: 2000 }, TimesBest(8.0)),
-        row("kib", "Publish and consume, 1 KiB, window 2,000", Flow { size: 1024, window: 2000 }, TimesBest(4.0)),
+        row(
+            SMALL,
+            "Publish and consume, 128 B, window 2,000",
+            Flow {
+                size: 128,
+                window: 2000,
+            },
+            TimesBest(8.0),
+        ),
+        row(
+            "kib",
+            "Publish and consume, 1 KiB, window 2,000",
+            Flow {
+                size: 1024,
+                window: 2000,
+            },
+            TimesBest(4.0),
+        ),
         row(
             "large",
             "Publish and consume, 64 KiB, window 200",
-            Flow { size: 65_536, window: 200 },
+            Flow {
+                size: 65_536,
+                window: 200,
+            },
             TimesBestWithFsync(2.0),
         ),
         row(FILL, "Fill a backlog, 128 B", Backlog { window: 2000 }, TimesBest(4.0)),
         row(DRAIN, "Drain that backlog", Backlog { window: 2000 }, TimesBest(5.0)),
-        row("64", "64 publishes in flight", Backlog { window: 64 }, TimesBestWithFsync(2.5)),
-        row("one", "1 publish in flight", Backlog { window: 1 }, TimesBestWithFsync(1.5)),
+        row(
+            "64",
+            "64 publishes in flight",
+            Backlog { window: 64 },
+            TimesBestWithFsync(2.5),
+        ),
+        row(
+            "one",
+            "1 publish in flight",
+            Backlog { window: 1 },
+            TimesBestWithFsync(1.5),
+        ),
         row("idle", "Publish to handler when idle, p50", Idle, TimesBest(1.0)),
         row(TAIL, "Publish to handler under load, p99", Paced, TimesBest(0.5)),
-        row("killed", "Gap in confirms, leader killed", Failover(Fault::Killed), TimesBest(0.5)),
-        row("frozen", "Gap in confirms, leader frozen", Failover(Fault::Frozen), UnderSeconds(1.0)),
-        row("stopped", "Gap in confirms, leader stopped gracefully", Failover(Fault::Stopped), UnderSeconds(0.05)),
+        row(
+            "killed",
+            "Gap in confirms, leader killed",
+            Failover(Fault::Killed),
+            TimesBest(0.5),
+        ),
+        row(
+            "frozen",
+            "Gap in confirms, leader frozen",
+            Failover(Fault::Frozen),
+            UnderSeconds(1.0),
+        ),
+        row(
+            "stopped",
+            "Gap in confirms, leader stopped gracefully",
+            Failover(Fault::Stopped),
+            UnderSeconds(0.05),
+        ),
     ]
 };
 
@@ -120,7 +169,11 @@ impl Row {
     }
 
     pub fn show(&self, value: f64) -> String {
-        if self.is_rate() { show_rate(value) } else { show_seconds(value) }
+        if self.is_rate() {
+            show_rate(value)
+        } else {
+            show_seconds(value)
+        }
     }
 }
 

@@ -27,7 +27,12 @@ pub fn print(rows: &[Row], results: &Results) {
         for row in rows.iter().filter(|row| row.is_rate()) {
             let mut cells = vec![row.title.to_owned()];
             for &contender in &contenders {
-                cells.push(results.cell(row, contender).and_then(usage).unwrap_or_else(|| NONE.to_owned()));
+                cells.push(
+                    results
+                        .cell(row, contender)
+                        .and_then(usage)
+                        .unwrap_or_else(|| NONE.to_owned()),
+                );
             }
             print_line(&cells);
         }
@@ -52,7 +57,9 @@ fn print_notes(rows: &[Row], results: &Results) {
     let mut any_batched = false;
     for row in rows {
         for contender in results.contenders() {
-            let Some(cell) = results.cell(row, contender) else { continue };
+            let Some(cell) = results.cell(row, contender) else {
+                continue;
+            };
             any_batched |= cell.batched;
             if let Some(failure) = cell.failures.first() {
                 println!("{contender} failed in `{}`: {failure}\n", row.name);
@@ -79,8 +86,12 @@ fn title(row: &Row, results: &Results) -> String {
 }
 
 fn figure(row: &Row, contender: Contender, results: &Results) -> String {
-    let Some(cell) = results.cell(row, contender) else { return NONE.to_owned() };
-    let Some(median) = results.median(row, contender) else { return "failed".to_owned() };
+    let Some(cell) = results.cell(row, contender) else {
+        return NONE.to_owned();
+    };
+    let Some(median) = results.median(row, contender) else {
+        return "failed".to_owned();
+    };
     let figure = format!("{}{}", row.show(median), if cell.batched { " †" } else { "" });
     match cell.failures.len() {
         0 => figure,

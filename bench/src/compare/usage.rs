@@ -28,7 +28,10 @@ pub struct Meter {
 impl Meter {
     pub fn start(process_ids: Vec<u32>) -> Result<Meter> {
         process_ids.iter().try_for_each(|&id| reset_peak_memory(id))?;
-        Ok(Meter { cpu_before: total_cpu(&process_ids)?, process_ids })
+        Ok(Meter {
+            cpu_before: total_cpu(&process_ids)?,
+            process_ids,
+        })
     }
 
     pub fn finish(self, messages: u64) -> Result<Usage> {
@@ -37,7 +40,10 @@ impl Meter {
         for &id in &self.process_ids {
             peak_resident_bytes = memory(id, "VmHWM")?.max(peak_resident_bytes);
         }
-        Ok(Usage { cpu_micros_per_message: cpu.as_secs_f64() * 1e6 / messages as f64, peak_resident_bytes })
+        Ok(Usage {
+            cpu_micros_per_message: cpu.as_secs_f64() * 1e6 / messages as f64,
+            peak_resident_bytes,
+        })
     }
 }
 

@@ -44,7 +44,10 @@ pub struct Measured {
 
 impl From<f64> for Measured {
     fn from(value: f64) -> Measured {
-        Measured { sample: Sample { value, usage: None }, drain: None }
+        Measured {
+            sample: Sample { value, usage: None },
+            drain: None,
+        }
     }
 }
 
@@ -66,13 +69,17 @@ pub fn patience(publishing: Duration) -> Duration {
 pub async fn fresh_queue(system: &mut dyn System) -> Result<Queue> {
     static QUEUES: AtomicU64 = AtomicU64::new(0);
     let name = format!("q{}", QUEUES.fetch_add(1, Relaxed));
-    let leader = timeout(PATIENCE, system.create_queue(&name)).await.context("making the queue timed out")??;
+    let leader = timeout(PATIENCE, system.create_queue(&name))
+        .await
+        .context("making the queue timed out")??;
     Ok(Queue { name, leader })
 }
 
 /// Deletes the queue, and waits for the cluster to be quiet.
 pub async fn clear(system: &mut dyn System, queue: &Queue) -> Result<()> {
-    timeout(PATIENCE, system.delete_queue(queue)).await.context("deleting the queue timed out")??;
+    timeout(PATIENCE, system.delete_queue(queue))
+        .await
+        .context("deleting the queue timed out")??;
     quiet(system.nodes().process_ids()).await
 }
 
@@ -88,13 +95,18 @@ async fn measure(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<M
 
 async fn flow(system: &mut dyn System, queue: &Queue, plan: Plan, size: usize) -> Result<Measured> {
     let tally = Tally::new(size, plan.duration);
-    system.consume(queue, plan.workload.window().try_into()?, tally.clone()).await?;
+    system
+        .consume(queue, plan.workload.window().try_into()?, tally.clone())
+        .await?;
     let mut window = Window::open(system, queue, plan, Bodies::new(size)).await?;
     let (meter, started) = (Meter::start(system.nodes().process_ids())?, Instant::now());
     let count = window.saturate(plan.duration).await?;
     tally.all_arrived(count).await?;
     system.acknowledged(queue, count).await?;
-    Ok(Measured { sample: rate(count, started, meter)?, drain: None })
+    Ok(Measured {
+        sample: rate(count, started, meter)?,
+        drain: None,
+    })
 }
 
 async fn backlog(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<Measured> {
@@ -108,16 +120,25 @@ async fn backlog(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<M
 
     // This lets a checkpoint that is under way end. latchq then holds only a small tail of the backlog in memory.
     quiet(system.nodes().process_ids()).await?;
-    let (tally, meter) = (Tally::new(SMALL, plan.duration), Meter::start(system.nodes().process_ids())?);
+    let (tally, meter) = (
+        Tally::new(SMALL, plan.duration),
+        Meter::start(system.nodes().process_ids())?,
+    );
     system.consume(queue, PREFETCH, tally.clone()).await?;
     tally.all_arrived(count).await?;
     system.acknowledged(queue, count).await?;
     // Timed from the first delivery, because making a consumer costs NATS an election.
-    Ok(Measured { sample, drain: Some(rate(count, tally.first_arrival()?, meter)?) })
+    Ok(Measured {
+        sample,
+        drain: Some(rate(count, tally.first_arrival()?, meter)?),
+    })
 }
 
 fn rate(count: u64, started: Instant, meter: Meter) -> Result<Sample> {
-    Ok(Sample { value: count as f64 / started.elapsed().as_secs_f64(), usage: Some(meter.finish(count)?) })
+    Ok(Sample {
+        value: count as f64 / started.elapsed().as_secs_f64(),
+        usage: Some(meter.finish(count)?),
+    })
 }
 
 async fn idle(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<Measured> {
@@ -169,8 +190,17 @@ struct Window {
 impl Window {
     async fn open(system: &dyn System, queue: &Queue, plan: Plan, bodies: Bodies) -> Result<Window> {
         let size = plan.workload.window();
-        let publishing = if plan.batched { Publishing::Batched { window: size } } else { Publishing::Plain };
-        Ok(Window { publisher: system.publisher(queue, publishing).await?, bodies, size, confirmed: 0 })
+        let publishing = if plan.batched {
+            Publishing::Batched { window: size }
+        } else {
+            Publishing::Plain
+        };
+        Ok(Window {
+            publisher: system.publisher(queue, publishing).await?,
+            bodies,
+            size,
+            confirmed: 0,
+        })
     }
 
     fn unconfirmed(&self) -> u64 {

@@ -24,7 +24,9 @@ pub async fn catch_up() -> Result<()> {
 
     let leader = rig.cluster.leader().await?;
     let leader_status = status_of(&client, &rig.cluster.nodes[leader].name).await?;
-    let applied = leader_status.and_then(|node| node.applied).context("the leader has applied nothing")?;
+    let applied = leader_status
+        .and_then(|node| node.applied)
+        .context("the leader has applied nothing")?;
     let wiped = (leader + 1) % rig.cluster.nodes.len();
     let node = &mut rig.cluster.nodes[wiped];
     node.end(Signal::SIGKILL).await?;
@@ -44,7 +46,10 @@ pub async fn catch_up() -> Result<()> {
 
     let node = &rig.cluster.nodes[wiped];
     let peak_memory = process::memory(node.process_id().context("the node is not running")?, "VmHWM")?;
-    ensure!(node.disk_bytes() >= LARGE_BYTES, "the node's directory is smaller than the backlog");
+    ensure!(
+        node.disk_bytes() >= LARGE_BYTES,
+        "the node's directory is smaller than the backlog"
+    );
     let ready = client.queue(QUEUE).await?.ready;
     ensure!(ready == LARGE_MESSAGES, "{ready} messages are left of {LARGE_MESSAGES}");
 
@@ -54,7 +59,10 @@ pub async fn catch_up() -> Result<()> {
         format_args!("{seconds:.1} s, {:.0} MB/s", LARGE_BYTES as f64 / 1e6 / seconds),
     );
     row("Its memory at the peak", mib(peak_memory));
-    row("Slowest publish on another queue meanwhile", format_args!("{:.0} ms", millis(slowest)));
+    row(
+        "Slowest publish on another queue meanwhile",
+        format_args!("{:.0} ms", millis(slowest)),
+    );
     Ok(())
 }
 

@@ -15,14 +15,21 @@ use crate::rig::{QUEUE, Rig, SMALL, WINDOW, addresses_from, latchq, millis, per_
 pub async fn publish_lines() -> Result<()> {
     for (lines, in_words) in [(2_000_000, "2 million"), (200_000, "200,000")] {
         let file = tokio::task::spawn_blocking(move || random_lines(lines)).await??;
-        let path = file.path().to_str().context("the temporary directory's name is not UTF-8")?;
+        let path = file
+            .path()
+            .to_str()
+            .context("the temporary directory's name is not UTF-8")?;
         let rig = Rig::start().await?;
         let (took, _) = run(&rig, &["publish", QUEUE, "--lines", path]).await?;
         let ready = rig.client.queue(QUEUE).await?.ready;
         ensure!(ready == lines, "{lines} lines became {ready} messages");
         row(
             format_args!("`latchq publish --lines`, {in_words} lines"),
-            format_args!("{:.2} s, {}", took.as_secs_f64(), per_second(lines as f64 / took.as_secs_f64())),
+            format_args!(
+                "{:.2} s, {}",
+                took.as_secs_f64(),
+                per_second(lines as f64 / took.as_secs_f64())
+            ),
         );
     }
     Ok(())
@@ -55,7 +62,10 @@ pub async fn status() -> Result<()> {
         let mut times = Vec::new();
         for _ in 0..RUNS {
             let (took, output) = run(&rig, &arguments).await?;
-            ensure!(output.matches(PREFIX).count() >= QUEUES, "the status leaves out some queues");
+            ensure!(
+                output.matches(PREFIX).count() >= QUEUES,
+                "the status leaves out some queues"
+            );
             times.push(millis(took));
         }
         row(
@@ -69,12 +79,24 @@ pub async fn status() -> Result<()> {
 /// Returns how long the command took, and what it printed.
 async fn run(rig: &Rig, arguments: &[&str]) -> Result<(Duration, String)> {
     let mut command = Command::new(latchq()?);
-    command.args(arguments).arg("--server").arg(addresses_from(&rig.cluster, rig.client_node));
+    command
+        .args(arguments)
+        .arg("--server")
+        .arg(addresses_from(&rig.cluster, rig.client_node));
     // These may be set for a real cluster.
-    command.env_remove("LATCHQ_TOKEN_FILE").env_remove("LATCHQ_CA_FILE").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .env_remove("LATCHQ_TOKEN_FILE")
+        .env_remove("LATCHQ_CA_FILE")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let started = Instant::now();
     let output = command.output().await?;
     let took = started.elapsed();
-    ensure!(output.status.success(), "latchq {} failed: {}", arguments[0], String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "latchq {} failed: {}",
+        arguments[0],
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok((took, String::from_utf8(output.stdout)?))
 }

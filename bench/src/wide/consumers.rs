@@ -30,7 +30,9 @@ impl Consumers {
 
     pub async fn add_worker(&mut self, client: &Client) -> Result<()> {
         let named = client.worker().name(format!("worker-{}", self.workers.len()));
-        let worker = counting(named, Subscription::new(QUEUE), self.handled.clone()).start().await?;
+        let worker = counting(named, Subscription::new(QUEUE), self.handled.clone())
+            .start()
+            .await?;
         self.workers.push(worker);
         Ok(())
     }
@@ -46,7 +48,9 @@ impl Consumers {
 
     /// Waits until all that was published is done, and returns when that was.
     pub async fn finish(self, rig: &Rig, published: u64) -> Result<Instant> {
-        timeout(LONGEST_DRAIN, rig.settled(published)).await.context("some messages were never done")??;
+        timeout(LONGEST_DRAIN, rig.settled(published))
+            .await
+            .context("some messages were never done")??;
         let finished = Instant::now();
 
         // Workers that outlived their cluster would go on calling it during the next run.

@@ -41,7 +41,10 @@ async fn idle() -> Result<()> {
     let rig = Rig::start().await?;
     tokio::time::sleep(STARTUP).await;
     let share = rig.cpu_share().await?;
-    row("CPU of an idle cluster, all three nodes", format_args!("{:.1}% of a core", 100.0 * share));
+    row(
+        "CPU of an idle cluster, all three nodes",
+        format_args!("{:.1}% of a core", 100.0 * share),
+    );
     row("Memory of its largest node", mib(rig.memory("VmRSS")?));
     Ok(())
 }

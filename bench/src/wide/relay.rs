@@ -60,7 +60,10 @@ pub fn measured_millis(round_trip: Duration) -> Result<f64> {
 impl Relay {
     fn start(target: SocketAddr, round_trip: Duration) -> Result<Relay> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let relay = Relay { address: listener.local_addr()?, dropped: Arc::default() };
+        let relay = Relay {
+            address: listener.local_addr()?,
+            dropped: Arc::default(),
+        };
         let dropped = relay.dropped.clone();
         thread::spawn(move || {
             for inbound in listener.incoming().take_while(|_| !dropped.load(SeqCst)).flatten() {
@@ -95,7 +98,10 @@ fn carry(mut from: TcpStream, mut to: TcpStream, delay: Duration) {
     thread::spawn(move || {
         let mut buffer = vec![0; CHUNK_BYTES];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if departures.send((Instant::now() + delay, buffer[..length].to_vec())).is_err() {
+            if departures
+                .send((Instant::now() + delay, buffer[..length].to_vec()))
+                .is_err()
+            {
                 break;
             }
         }

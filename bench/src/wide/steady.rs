@@ -42,7 +42,13 @@ impl Minute {
 
 impl fmt::Display for Minute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} resident, {} on disk", per_second(self.rate), mib(self.memory_bytes), mib(self.disk_bytes))
+        write!(
+            f,
+            "{}, {} resident, {} on disk",
+            per_second(self.rate),
+            mib(self.memory_bytes),
+            mib(self.disk_bytes)
+        )
     }
 }
 
@@ -59,8 +65,14 @@ pub async fn steady() -> Result<()> {
         row(format_args!("At saturation, minute {nth}"), minutes[nth - 1]);
     }
     let warm = &minutes[1..];
-    row(format_args!("The least of each, minutes 2 to {MINUTES}"), warm.iter().copied().fold(warm[0], Minute::least));
-    row(format_args!("The most of each, minutes 2 to {MINUTES}"), warm.iter().copied().fold(warm[0], Minute::most));
+    row(
+        format_args!("The least of each, minutes 2 to {MINUTES}"),
+        warm.iter().copied().fold(warm[0], Minute::least),
+    );
+    row(
+        format_args!("The most of each, minutes 2 to {MINUTES}"),
+        warm.iter().copied().fold(warm[0], Minute::most),
+    );
     row("Elections meanwhile", elections);
     consumers.finish(&rig, published).await?;
     row("Messages done exactly once", published);
@@ -75,7 +87,12 @@ async fn watch(rig: &Rig, consumers: &Consumers) -> Result<Vec<Minute>> {
             next_reading += Duration::from_secs(1);
             sleep_until(next_reading).await;
             minute.memory_bytes = minute.memory_bytes.max(rig.memory("VmRSS")?);
-            minute.disk_bytes = rig.cluster.nodes.iter().map(LocalNode::disk_bytes).fold(minute.disk_bytes, u64::max);
+            minute.disk_bytes = rig
+                .cluster
+                .nodes
+                .iter()
+                .map(LocalNode::disk_bytes)
+                .fold(minute.disk_bytes, u64::max);
         }
         minute.rate = (consumers.handled() - handled_before) as f64 / began.elapsed().as_secs_f64();
         // A worker that falls behind would explain a growing disk.
@@ -88,5 +105,10 @@ async fn watch(rig: &Rig, consumers: &Consumers) -> Result<Vec<Minute>> {
 
 async fn term(rig: &Rig) -> Result<u64> {
     let status = rig.client.status().await?;
-    status.nodes.iter().map(|node| node.term).max().context("the status lists no node")
+    status
+        .nodes
+        .iter()
+        .map(|node| node.term)
+        .max()
+        .context("the status lists no node")
 }

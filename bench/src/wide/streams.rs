@@ -17,9 +17,30 @@ pub async fn layouts() -> Result<()> {
     let measured = tokio::task::spawn_blocking(|| relay::measured_millis(PEER_DELAY)).await??;
     let distant = format!("{PEER_DELAY:?} between nodes (a round trip measured {measured:.2} ms)");
     layout_row("Plain: three nodes, one client on the leader", Layout::PLAIN).await?;
-    layout_row("The client on a follower", Layout { on_follower: true, ..Layout::PLAIN }).await?;
-    layout_row("Five nodes", Layout { nodes: 5, ..Layout::PLAIN }).await?;
-    layout_row(&distant, Layout { peer_delay: PEER_DELAY, ..Layout::PLAIN }).await
+    layout_row(
+        "The client on a follower",
+        Layout {
+            on_follower: true,
+            ..Layout::PLAIN
+        },
+    )
+    .await?;
+    layout_row(
+        "Five nodes",
+        Layout {
+            nodes: 5,
+            ..Layout::PLAIN
+        },
+    )
+    .await?;
+    layout_row(
+        &distant,
+        Layout {
+            peer_delay: PEER_DELAY,
+            ..Layout::PLAIN
+        },
+    )
+    .await
 }
 
 async fn layout_row(measure: &str, layout: Layout) -> Result<()> {
@@ -43,7 +64,10 @@ async fn saturated_row(measure: &str, rig: &Rig, consumers: Consumers) -> Result
     let started = Instant::now();
     let published = saturate(&rig.client, RUN).await?;
     let finished = consumers.finish(rig, published).await?;
-    row(measure, per_second(published as f64 / (finished - started).as_secs_f64()));
+    row(
+        measure,
+        per_second(published as f64 / (finished - started).as_secs_f64()),
+    );
     Ok(())
 }
 

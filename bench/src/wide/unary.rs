@@ -28,7 +28,10 @@ impl Caller for Publisher {
     async fn call(&mut self) -> Result<u64> {
         let part = Part {
             destination: Some(part::Destination::Queue(QUEUE.to_owned())),
-            messages: vec![Message { body: random_body(), ..Default::default() }],
+            messages: vec![Message {
+                body: random_body(),
+                ..Default::default()
+            }],
         };
         self.0.publish(PublishRequest { part: Some(part) }).await?;
         Ok(1)
@@ -64,7 +67,10 @@ struct Receiver {
 impl Caller for Receiver {
     async fn call(&mut self) -> Result<u64> {
         let receive = ReceiveRequest {
-            subscription: Some(Subscription { queue: QUEUE.to_owned(), ..Default::default() }),
+            subscription: Some(Subscription {
+                queue: QUEUE.to_owned(),
+                ..Default::default()
+            }),
             max_messages: self.max_messages,
             wait_ms: RECEIVE_WAIT_MS,
             ..Default::default()
@@ -73,7 +79,11 @@ impl Caller for Receiver {
         let receipts: Vec<String> = messages.into_iter().map(|message| message.receipt).collect();
         let received = receipts.len() as u64;
         if received > 0 {
-            let settle = SettleRequest { receipts, outcome: Outcome::Done.into(), ..Default::default() };
+            let settle = SettleRequest {
+                receipts,
+                outcome: Outcome::Done.into(),
+                ..Default::default()
+            };
             let settled = self.service.settle(settle).await?.into_inner().settled;
             ensure!(settled, "a receipt was no longer live");
         }
@@ -88,7 +98,10 @@ pub async fn receive() -> Result<()> {
         let mut receivers = Vec::new();
         for _ in 0..callers {
             let channel = connect(&rig).await?;
-            receivers.push(Receiver { service: WorkServiceClient::new(channel), max_messages });
+            receivers.push(Receiver {
+                service: WorkServiceClient::new(channel),
+                max_messages,
+            });
         }
         let started = Instant::now();
         let received = keep_calling(receivers).await?;
@@ -98,7 +111,10 @@ pub async fn receive() -> Result<()> {
         let consumers = Consumers::one(&rig).await?;
         consumers.add_handled(received);
         consumers.finish(&rig, backlog).await?;
-        row(format_args!("Unary `Receive` and `Settle`: {callers} calling, {max_messages} a call"), per_second(rate));
+        row(
+            format_args!("Unary `Receive` and `Settle`: {callers} calling, {max_messages} a call"),
+            per_second(rate),
+        );
     }
     Ok(())
 }

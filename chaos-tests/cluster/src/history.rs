@@ -164,13 +164,20 @@ pub struct Recorder(Arc<File>);
 
 impl Recorder {
     pub fn open(dir: &Path) -> Result<Recorder> {
-        Ok(Recorder(Arc::new(File::options().create(true).append(true).open(dir.join(FILE))?)))
+        Ok(Recorder(Arc::new(
+            File::options().create(true).append(true).open(dir.join(FILE))?,
+        )))
     }
 
     /// One write, so that lines never mix. It starts a line, in case a kill cut the last one short.
     pub fn record(&self, event: Event) {
-        let line = format!("\n{}", serde_json::to_string(&(now(), event)).expect("it is plain data"));
-        (&*self.0).write_all(line.as_bytes()).expect("the history can be written");
+        let line = format!(
+            "\n{}",
+            serde_json::to_string(&(now(), event)).expect("it is plain data")
+        );
+        (&*self.0)
+            .write_all(line.as_bytes())
+            .expect("the history can be written");
     }
 }
 
@@ -193,7 +200,10 @@ pub fn timeline(events: &[(Moment, Event)], suspects: &[String]) -> String {
     for second in events.chunk_by(|(a, _), (b, _)| seconds(*a) as u64 == seconds(*b) as u64) {
         for (at, event) in second {
             let shown = format!("{event:?}");
-            let is_landmark = matches!(event, Event::Held { .. } | Event::Drained { .. } | Event::Releasing { .. });
+            let is_landmark = matches!(
+                event,
+                Event::Held { .. } | Event::Drained { .. } | Event::Releasing { .. }
+            );
             match event {
                 Event::Fault(what) => lines += &format!("{:9.3}  ** {what}\n", seconds(*at)),
                 _ if suspects.iter().any(|it| shown.contains(it)) => {
@@ -203,10 +213,18 @@ pub fn timeline(events: &[(Moment, Event)], suspects: &[String]) -> String {
                 _ => {}
             }
         }
-        let confirmed = second.iter().filter(|(_, event)| matches!(event, Event::Confirmed { .. })).count();
-        let started = second.iter().filter(|(_, event)| matches!(event, Event::Started(_))).count();
-        lines +=
-            &format!("{:9}     in that second, {confirmed} publishes confirmed and {started} handlers started\n", "");
+        let confirmed = second
+            .iter()
+            .filter(|(_, event)| matches!(event, Event::Confirmed { .. }))
+            .count();
+        let started = second
+            .iter()
+            .filter(|(_, event)| matches!(event, Event::Started(_)))
+            .count();
+        lines += &format!(
+            "{:9}     in that second, {confirmed} publishes confirmed and {started} handlers started\n",
+            ""
+        );
     }
     lines
 }

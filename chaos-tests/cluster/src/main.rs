@@ -34,7 +34,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Role {
     #[command(hide = true)]
-    Worker { dir: PathBuf, name: String, servers: String },
+    Worker {
+        dir: PathBuf,
+        name: String,
+        servers: String,
+    },
     #[command(hide = true)]
     Resident { dir: PathBuf, name: String },
 }
@@ -48,7 +52,10 @@ fn isolate() -> Result<bool> {
         return Ok(false);
     }
     let mut again = Command::new("unshare");
-    again.args(["--net", "--mount"]).arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
+    again
+        .args(["--net", "--mount"])
+        .arg(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1));
     Err(again.env(ISOLATED, "1").exec().into())
 }
 

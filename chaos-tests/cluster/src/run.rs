@@ -61,14 +61,21 @@ pub async fn run(mut plan: Plan, has_root: bool) -> Result<()> {
     }
     std::fs::create_dir_all(&plan.out)?;
     let prefix = format!("latchq-chaos-{}-", plan.seed);
-    let dir = tempfile::Builder::new().prefix(&prefix).tempdir_in(plan.out.canonicalize()?)?.keep();
+    let dir = tempfile::Builder::new()
+        .prefix(&prefix)
+        .tempdir_in(plan.out.canonicalize()?)?
+        .keep();
     std::fs::write(dir.join("command"), Vec::from_iter(std::env::args()).join(" ") + "\n")?;
 
     let ran = exercise(&plan, &dir).await;
     let events = history::read(&dir)?;
     let report = checks::check(&events, ran.is_ok());
-    let mut failures: Vec<_> =
-        ran.err().map(|error| format!("{error:#}")).into_iter().chain(report.violations).collect();
+    let mut failures: Vec<_> = ran
+        .err()
+        .map(|error| format!("{error:#}"))
+        .into_iter()
+        .chain(report.violations)
+        .collect();
     failures.extend(panics_logged(&dir)?);
     println!("{}", report.summary);
     if failures.is_empty() {
@@ -80,7 +87,11 @@ pub async fn run(mut plan: Plan, has_root: bool) -> Result<()> {
         dir.join("timeline.txt"),
         format!("{failures}\n\n{}", history::timeline(&events, &report.suspects)),
     )?;
-    Err(anyhow!("seed {} failed; its logs, history and timeline are in {}\n{failures}", plan.seed, dir.display()))
+    Err(anyhow!(
+        "seed {} failed; its logs, history and timeline are in {}\n{failures}",
+        plan.seed,
+        dir.display()
+    ))
 }
 
 /// The first from each process.
@@ -103,7 +114,11 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
     let (began, mut deck) = (Instant::now(), Vec::new());
     loop {
         if began.elapsed() >= *plan.duration {
-            deck = tally.iter().filter(|(_, count)| count.fired == 0).map(|(fault, _)| *fault).collect();
+            deck = tally
+                .iter()
+                .filter(|(_, count)| count.fired == 0)
+                .map(|(fault, _)| *fault)
+                .collect();
             let unfired = deck.iter().find(|fault| tally[fault].injected >= TRIES);
             ensure!(unfired.is_none(), "the fault {unfired:?} never fired");
             if deck.is_empty() {
@@ -115,9 +130,17 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
         sleep(Duration::from_millis(rng.random_range(300..1500))).await;
         round(&mut testbed, deal(&mut deck, &mut rng), &mut tally, &mut rng).await?;
     }
-    let kinds: Vec<_> = tally.iter().map(|(fault, count)| format!("{} {}", fault.name(), count.fired)).collect();
+    let kinds: Vec<_> = tally
+        .iter()
+        .map(|(fault, count)| format!("{} {}", fault.name(), count.fired))
+        .collect();
     let fired: usize = tally.values().map(|count| count.fired).sum();
-    println!("{fired} faults fired in {} s, on {} nodes: {}", began.elapsed().as_secs(), plan.nodes, kinds.join(", "));
+    println!(
+        "{fired} faults fired in {} s, on {} nodes: {}",
+        began.elapsed().as_secs(),
+        plan.nodes,
+        kinds.join(", ")
+    );
 
     leave_a_bare_majority(&mut testbed, plan, &mut rng).await?;
     traffic.stop().await?;
@@ -126,7 +149,9 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
     drain(&testbed, &client).await?;
     println!("the backlog drained on a bare majority in {:.1?}", stopped.elapsed());
     testbed.heal().await?;
-    record_ending(&testbed, &client).await.context("cannot read the final state")?;
+    record_ending(&testbed, &client)
+        .await
+        .context("cannot read the final state")?;
     checks::compare_replicas(&mut testbed).await
 }
 
@@ -150,13 +175,23 @@ async fn round(testbed: &mut Testbed, hand: Vec<Fault>, tally: &mut Tally, rng: 
     let (mut awaited, mut lasts) = (Vec::new(), Duration::ZERO);
     for fault in hand {
         lasts = lasts.max(fault.lasts(rng));
-        let evidence = fault.inject(testbed, rng).await.with_context(|| format!("during {}", fault.name()))?;
+        let evidence = fault
+            .inject(testbed, rng)
+            .await
+            .with_context(|| format!("during {}", fault.name()))?;
         tally.entry(fault).or_default().injected += 1;
         awaited.push((fault, evidence));
         sleep(Duration::from_millis(rng.random_range(0..400))).await;
     }
     let began = Instant::now();
-    while began.elapsed() < lasts + if awaited.is_empty() { Duration::ZERO } else { EVIDENCE_WAIT } {
+    while began.elapsed()
+        < lasts
+            + if awaited.is_empty() {
+                Duration::ZERO
+            } else {
+                EVIDENCE_WAIT
+            }
+    {
         for (fault, evidence) in std::mem::take(&mut awaited) {
             match evidence.is_in(testbed)? {
                 true => tally.entry(fault).or_default().fired += 1,
@@ -192,9 +227,15 @@ async fn drain(testbed: &Testbed, client: &Client) -> Result<()> {
     let (mut least, mut shrank, mut busy) = (u64::MAX, Instant::now(), Vec::new());
     let unfinished = |queue: &Queue| queue.ready + queue.delayed + queue.behind_key + queue.in_flight;
     loop {
-        ensure!(shrank.elapsed() < PATIENCE, "the backlog did not drain on a bare majority: {busy:?}");
+        ensure!(
+            shrank.elapsed() < PATIENCE,
+            "the backlog did not drain on a bare majority: {busy:?}"
+        );
         let Ok(queues) = client.queues().await else { continue };
-        busy = queues.into_iter().filter(|queue| queue.name != PARKED && unfinished(queue) > 0).collect();
+        busy = queues
+            .into_iter()
+            .filter(|queue| queue.name != PARKED && unfinished(queue) > 0)
+            .collect();
         match busy.iter().map(unfinished).sum() {
             0 => return Ok(()),
             left if left < least => (least, shrank) = (left, Instant::now()),
@@ -203,7 +244,9 @@ async fn drain(testbed: &Testbed, client: &Client) -> Result<()> {
         // The operators may have stopped in the middle of a pause.
         for blocker in busy.iter().flat_map(|queue| &queue.blocked_by) {
             if let Some((target, hold)) = blocker.target.clone().zip(blocker.hold.as_ref()) {
-                testbed.history.record(Event::Releasing { hold: hold.name.clone() });
+                testbed.history.record(Event::Releasing {
+                    hold: hold.name.clone(),
+                });
                 let _ = client.resume([target], &[&hold.name]).await;
             }
         }
@@ -214,7 +257,11 @@ async fn drain(testbed: &Testbed, client: &Client) -> Result<()> {
 async fn record_ending(testbed: &Testbed, client: &Client) -> Result<()> {
     for name in QUEUES {
         let queue = client.queue(name).await?;
-        testbed.history.record(Event::Counted { queue: queue.name, published: queue.published, done: queue.done });
+        testbed.history.record(Event::Counted {
+            queue: queue.name,
+            published: queue.published,
+            done: queue.done,
+        });
         let mut after = Some(0);
         while let Some(after_id) = after {
             let page = client.dead_letters(name, DeadFilter::default(), after_id).await?;

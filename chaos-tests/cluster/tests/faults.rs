@@ -6,9 +6,15 @@ use latchq_faults::{BUG_VARIABLE, Bug};
 
 /// Whether it passed, and what it said. A fault that needs root is skipped, by name, without it.
 fn chaos(arguments: &str, bug: Option<Bug>) -> (bool, String) {
-    let (mut command, scratch) = (Command::new(env!("CARGO_BIN_EXE_latchq-chaos")), tempfile::tempdir().unwrap());
+    let (mut command, scratch) = (
+        Command::new(env!("CARGO_BIN_EXE_latchq-chaos")),
+        tempfile::tempdir().unwrap(),
+    );
     if let Some(bug) = bug {
-        command.env(BUG_VARIABLE, format!("{bug:?}")).arg("--out").arg(scratch.path());
+        command
+            .env(BUG_VARIABLE, format!("{bug:?}"))
+            .arg("--out")
+            .arg(scratch.path());
     }
     let output = command.args(arguments.split_whitespace()).output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
@@ -28,7 +34,11 @@ fn survives(arguments: &str) {
 fn is_caught(bug: Bug, faults: &str, by: &str) {
     let mut said = String::new();
     for seed in 1..=8 {
-        said = chaos(&format!("--seed {seed} --duration {}s --faults {faults}", 2 * seed), Some(bug)).1;
+        said = chaos(
+            &format!("--seed {seed} --duration {}s --faults {faults}", 2 * seed),
+            Some(bug),
+        )
+        .1;
         if said.contains(by) || said.starts_with("skipping") {
             return;
         }

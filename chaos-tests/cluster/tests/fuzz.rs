@@ -31,14 +31,19 @@ fn mutate(original: &[u8], rng: &mut SmallRng) -> Vec<u8> {
             3 => bytes[at..end].fill(0xff),
             4 => bytes[at..end].fill(0),
             5..8 => bytes[at..].iter_mut().take(1).for_each(|byte| *byte = rng.random()),
-            _ => bytes[at..].iter_mut().take(1).for_each(|byte| *byte ^= 1 << rng.random_range(0..8)),
+            _ => bytes[at..]
+                .iter_mut()
+                .take(1)
+                .for_each(|byte| *byte ^= 1 << rng.random_range(0..8)),
         }
     }
     bytes
 }
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../node/cli/tests/fixtures/v1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../node/cli/tests/fixtures/v1")
+        .join(name)
 }
 
 fn length_at(bytes: &[u8], at: usize) -> usize {
@@ -49,15 +54,26 @@ fn length_at(bytes: &[u8], at: usize) -> usize {
 async fn replay(dir: &Path) -> std::io::Result<Vec<u64>> {
     let mut state = State::open(dir, Log::open(dir, 1 << 20)?, 1 << 30)?;
     let stopped = state.replay(u64::MAX).await.unwrap_err();
-    if stopped.kind() == std::io::ErrorKind::UnexpectedEof { Ok(state.lock().fingerprint()) } else { Err(stopped) }
+    if stopped.kind() == std::io::ErrorKind::UnexpectedEof {
+        Ok(state.lock().fingerprint())
+    } else {
+        Err(stopped)
+    }
 }
 
 #[tokio::test]
 async fn a_mutated_log_is_refused_or_whole() {
-    let original = fs::read_dir(fixture("data/log")).unwrap().next().unwrap().unwrap().path();
+    let original = fs::read_dir(fixture("data/log"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     let (name, original) = (original.file_name().unwrap().to_owned(), fs::read(&original).unwrap());
-    let frames: Vec<_> =
-        (0..original.len()).step_by(4096).filter(|at| original[*at..].starts_with(&original[..8])).collect();
+    let frames: Vec<_> = (0..original.len())
+        .step_by(4096)
+        .filter(|at| original[*at..].starts_with(&original[..8]))
+        .collect();
     let with_log = |bytes: &[u8]| {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("log"))
@@ -75,7 +91,9 @@ async fn a_mutated_log_is_refused_or_whole() {
             bytes.splice(stretch.clone(), mutate(&original[stretch], &mut rng));
             let found = replay(with_log(&bytes).path()).await;
             assert!(
-                found.as_ref().map_or_else(|error| error.to_string().contains("is damaged"), |it| *it == whole),
+                found
+                    .as_ref()
+                    .map_or_else(|error| error.to_string().contains("is damaged"), |it| *it == whole),
                 "{seed}: {found:?}"
             );
         } else {
@@ -85,7 +103,9 @@ async fn a_mutated_log_is_refused_or_whole() {
             bytes[head].copy_from_slice(&mutated);
             let refusal = Log::open(with_log(&bytes).path(), 1 << 20).err();
             assert!(
-                refusal.as_ref().is_none_or(|error| error.to_string().contains("is damaged")),
+                refusal
+                    .as_ref()
+                    .is_none_or(|error| error.to_string().contains("is damaged")),
                 "{seed}: {refusal:?}"
             );
         }
@@ -114,16 +134,25 @@ fn a_mutated_backup_or_snapshot_is_refused_or_stays_in_its_directory() {
                     true => mutate(frame, &mut rng),
                     false => frame.clone(),
                 };
-                let Some((kind, contents)) = frame.split_first() else { continue };
+                let Some((kind, contents)) = frame.split_first() else {
+                    continue;
+                };
                 let framed = [&[*kind][..], &(contents.len() as u32).to_be_bytes(), contents].concat();
                 checksum.update(&framed);
                 archive.extend(framed.into_iter().chain(checksum.clone().finalize().to_be_bytes()));
             }
         }
         let restored = latchq_store::restore_backup(&archive[..], &outside.path().join("new"));
-        assert!(seed % 2 == 1 || restored.is_err() || archive.starts_with(&original), "{seed}");
+        assert!(
+            seed % 2 == 1 || restored.is_err() || archive.starts_with(&original),
+            "{seed}"
+        );
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 1, "{seed}");
-        assert_eq!(fs::read_dir(outside.path().join("new")).unwrap().count(), usize::from(restored.is_ok()), "{seed}");
+        assert_eq!(
+            fs::read_dir(outside.path().join("new")).unwrap().count(),
+            usize::from(restored.is_ok()),
+            "{seed}"
+        );
     }
 }
 
@@ -134,27 +163,64 @@ fn a_mutated_entry_is_refused_or_decodes_to_commands_that_encode_again() {
         chunk: ["a", "bb"].into_iter().collect(),
         options: vec![Options::PLAIN; 2],
     };
-    let produce = Command::Produce { producer: 7, sequence: 1, confirmed: 0, parts: vec![part.clone()] };
-    let commands =
-        [produce, Command::Request { id: RequestId::default(), action: Action::Publish(part) }].map(|it| it.encode());
+    let produce = Command::Produce {
+        producer: 7,
+        sequence: 1,
+        confirmed: 0,
+        parts: vec![part.clone()],
+    };
+    let commands = [
+        produce,
+        Command::Request {
+            id: RequestId::default(),
+            action: Action::Publish(part),
+        },
+    ]
+    .map(|it| it.encode());
     let encode = |commands: &[Bytes]| Entry::encode(Time(1), Witness::default(), commands.iter().map(|it| &it[..]));
     for (seed, mut rng) in cases(20_000) {
-        let Ok(entry) = Entry::decode(&mutate(&encode(&commands), &mut rng).into()) else { continue };
+        let Ok(entry) = Entry::decode(&mutate(&encode(&commands), &mut rng).into()) else {
+            continue;
+        };
         let again = Entry::decode(&encode(&Vec::from_iter(entry.commands.iter().map(Command::encode)))).unwrap();
-        assert_eq!(format!("{:?}", again.commands), format!("{:?}", entry.commands), "{seed}");
+        assert_eq!(
+            format!("{:?}", again.commands),
+            format!("{:?}", entry.commands),
+            "{seed}"
+        );
     }
 }
 
 #[test]
 fn a_mutated_part_is_split_as_protobuf_reads_it() {
-    let headed = v1::Message { headers: [("h".into(), "v".into())].into(), key: "k".into(), ..Default::default() };
-    let messages = vec![v1::Message { body: "plain".into(), ..Default::default() }, headed, v1::Message::default()];
-    let original = v1::Part { destination: Some(v1::part::Destination::Queue("q".into())), messages }.encode_to_vec();
+    let headed = v1::Message {
+        headers: [("h".into(), "v".into())].into(),
+        key: "k".into(),
+        ..Default::default()
+    };
+    let messages = vec![
+        v1::Message {
+            body: "plain".into(),
+            ..Default::default()
+        },
+        headed,
+        v1::Message::default(),
+    ];
+    let original = v1::Part {
+        destination: Some(v1::part::Destination::Queue("q".into())),
+        messages,
+    }
+    .encode_to_vec();
     for (seed, mut rng) in cases(20_000) {
         let bytes = Bytes::from(mutate(&original, &mut rng));
         let split = PackedPart::split(bytes.clone()).and_then(|part| {
-            let messages = part.messages().map(|encoded| v1::Message::from_bytes(part.data.slice_ref(encoded)));
-            Ok(v1::Part { messages: messages.collect::<Result<_, _>>()?, destination: part.destination })
+            let messages = part
+                .messages()
+                .map(|encoded| v1::Message::from_bytes(part.data.slice_ref(encoded)));
+            Ok(v1::Part {
+                messages: messages.collect::<Result<_, _>>()?,
+                destination: part.destination,
+            })
         });
         assert_eq!(split.ok(), v1::Part::decode(bytes).ok(), "{seed}");
     }

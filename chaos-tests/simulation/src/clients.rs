@@ -49,17 +49,29 @@ impl World {
             max_in_flight: Some(NonZeroU32::new(max_in_flight)),
             ..SettingsChange::default()
         };
-        let set_up = QUEUES.into_iter().zip([0, MAX_IN_FLIGHT as u32]).flat_map(|(queue, limit)| {
-            [
-                Action::SetQueue { queue: queue.into(), change: change(limit) },
-                Action::Subscribe { topic: TOPIC.into(), queue: queue.into() },
-            ]
-        });
+        let set_up = QUEUES
+            .into_iter()
+            .zip([0, MAX_IN_FLIGHT as u32])
+            .flat_map(|(queue, limit)| {
+                [
+                    Action::SetQueue {
+                        queue: queue.into(),
+                        change: change(limit),
+                    },
+                    Action::Subscribe {
+                        topic: TOPIC.into(),
+                        queue: queue.into(),
+                    },
+                ]
+            });
         let mut commands: Vec<_> = set_up.map(|action| self.request(action)).collect();
         commands.push(Command::OpenProducer { producer: PRODUCER });
         self.commit(commands.into_iter().map(|command| (command, None)).collect());
 
-        let open = self.request(Action::OpenLatch { target: Target::named(GATE), by: String::new() });
+        let open = self.request(Action::OpenLatch {
+            target: Target::named(GATE),
+            by: String::new(),
+        });
         self.after(0..2000, |world| world.call(open, |_, _| {}));
         self.while_stormy(0..50, World::publish);
         self.while_stormy(0..500, World::operate);
@@ -72,7 +84,13 @@ impl World {
     }
 
     fn request(&mut self, action: Action) -> Command {
-        Command::Request { id: RequestId { made: Time(1), nonce: self.number() }, action }
+        Command::Request {
+            id: RequestId {
+                made: Time(1),
+                nonce: self.number(),
+            },
+            action,
+        }
     }
 
     /// Sends a command again and again, until it is answered.
@@ -99,7 +117,10 @@ impl World {
     fn message(&mut self) -> v1::Message {
         let (number, is_poison) = (self.number(), self.chance(0.001));
         let body = [if is_poison { POISON } else { b"" }, number.to_string().as_bytes()].concat();
-        let mut message = v1::Message { body: body.into(), ..Default::default() };
+        let mut message = v1::Message {
+            body: body.into(),
+            ..Default::default()
+        };
         match self.pick(0..12) {
             0..3 => message.key = format!("k{}", self.pick(0..3)),
             3 => message.delay_ms = self.pick(1..500),
@@ -117,9 +138,15 @@ impl World {
                 Some(queue) => Destination::Queue(queue.to_string()),
                 None => Destination::Topic(TOPIC.into()),
             };
-            let count = if self.chance(0.1) { self.pick(10..30) } else { self.pick(1..4) };
-            let part =
-                v1::Part { destination: Some(destination), messages: (0..count).map(|_| self.message()).collect() };
+            let count = if self.chance(0.1) {
+                self.pick(10..30)
+            } else {
+                self.pick(1..4)
+            };
+            let part = v1::Part {
+                destination: Some(destination),
+                messages: (0..count).map(|_| self.message()).collect(),
+            };
             self.clients.last_sequence += 1;
             let parts = latchq_node::internals::parts(vec![part]).expect("it is valid");
             self.clients.unconfirmed.insert(self.clients.last_sequence, parts);
@@ -130,8 +157,10 @@ impl World {
 
     fn send_batch(&mut self, sequence: u64) {
         let unconfirmed = &self.clients.unconfirmed;
-        let (confirmed, parts) =
-            (unconfirmed.keys().next().map_or(0, |first| first - 1), unconfirmed[&sequence].clone());
+        let (confirmed, parts) = (
+            unconfirmed.keys().next().map_or(0, |first| first - 1),
+            unconfirmed[&sequence].clone(),
+        );
         let answered = move |world: &mut World, _, answer: Answer| {
             if answer.is_ok() && !world.befalls("confirmations lost") {
                 world.clients.unconfirmed.remove(&sequence);
@@ -140,30 +169,63 @@ impl World {
         let arrival = self.now_ms + self.network_delay();
         self.send_command(
             arrival,
-            Command::Produce { producer: PRODUCER, sequence, confirmed, parts },
+            Command::Produce {
+                producer: PRODUCER,
+                sequence,
+                confirmed,
+                parts,
+            },
             Box::new(answered),
         );
     }
 
     fn resend_batches(&mut self) {
-        Vec::from_iter(self.clients.unconfirmed.keys().copied()).into_iter().for_each(|it| self.send_batch(it));
+        Vec::from_iter(self.clients.unconfirmed.keys().copied())
+            .into_iter()
+            .for_each(|it| self.send_batch(it));
         self.at(self.now_ms + RETRY_MS, World::resend_batches);
     }
 
     fn operate(&mut self) {
-        let (queue, worker) = (QUEUES[self.pick(0..2) as usize], worker_name(self.pick(0..WORKERS as u64) as usize));
+        let (queue, worker) = (
+            QUEUES[self.pick(0..2) as usize],
+            worker_name(self.pick(0..WORKERS as u64) as usize),
+        );
         let action = match self.pick(0..10) {
-            0 => Action::StartJob { queue: queue.into(), kind: JobKind::Redrive(DeadFilter::default(), None) },
+            0 => Action::StartJob {
+                queue: queue.into(),
+                kind: JobKind::Redrive(DeadFilter::default(), None),
+            },
             1 => {
-                let change = PoolOverride { max: Some(self.pick(1..7) as u32), ..PoolOverride::default() };
-                Action::SetPool { worker, consumer: None, reset: false, change }
+                let change = PoolOverride {
+                    max: Some(self.pick(1..7) as u32),
+                    ..PoolOverride::default()
+                };
+                Action::SetPool {
+                    worker,
+                    consumer: None,
+                    reset: false,
+                    change,
+                }
             }
             kind => {
-                let targets = [Target::CLUSTER, Target::consumer(queue), Target::worker(&worker), Target::named(GATE)];
+                let targets = [
+                    Target::CLUSTER,
+                    Target::consumer(queue),
+                    Target::worker(&worker),
+                    Target::named(GATE),
+                ];
                 let target = targets.get(kind as usize - 2).cloned().unwrap_or(Target::queue(queue));
                 let lasts = self.chance(0.2).then(|| Duration::from_millis(self.pick(1..1000)));
                 let (hold, (owner, reason, renew)) = (format!("h{}", self.number()), Default::default());
-                Action::Pause(Pause { targets: vec![target], hold, owner, reason, lasts, renew })
+                Action::Pause(Pause {
+                    targets: vec![target],
+                    hold,
+                    owner,
+                    reason,
+                    lasts,
+                    renew,
+                })
             }
         };
         let command = self.request(action.clone());
@@ -186,10 +248,20 @@ impl World {
                 None | Some(Drain::Waiting(_)) => self.clients.drains.push(watch),
                 Some(Drain::HoldLost(_)) => self.clients.under_way -= 1,
                 Some(Drain::Ended(losses)) => {
-                    self.note(if losses.is_empty() { "clean drains" } else { "drains with a loss" }, (hold, &losses));
+                    self.note(
+                        if losses.is_empty() {
+                            "clean drains"
+                        } else {
+                            "drains with a loss"
+                        },
+                        (hold, &losses),
+                    );
                     self.model.drained(hold, losses);
-                    let resume =
-                        Action::Resume { targets: targets.clone(), holds: vec![hold.clone()], by: String::new() };
+                    let resume = Action::Resume {
+                        targets: targets.clone(),
+                        holds: vec![hold.clone()],
+                        by: String::new(),
+                    };
                     let resume = self.request(resume);
                     self.after(0..300, |world| {
                         world.clients.under_way -= 1;

@@ -76,7 +76,13 @@ impl World {
                 let arrival = self.now_ms + self.network_delay();
                 self.send_command(arrival, expiry, Box::new(|_, _, _| {}));
             }
-            if self.cluster.leader.machine.next_due().is_some_and(|due| due.0 <= EPOCH_MS + self.now_ms) {
+            if self
+                .cluster
+                .leader
+                .machine
+                .next_due()
+                .is_some_and(|due| due.0 <= EPOCH_MS + self.now_ms)
+            {
                 self.commit(Vec::new());
             }
         }
@@ -97,7 +103,10 @@ impl World {
     fn gather(&mut self, command: Command, answered: Option<Answered>) {
         self.cluster.gathered.push((command, answered));
         if self.cluster.gathered.len() == 1 {
-            let at = self.cluster.leaderless_until.max(self.now_ms + self.network_delay() / 2);
+            let at = self
+                .cluster
+                .leaderless_until
+                .max(self.now_ms + self.network_delay() / 2);
             self.at(at, World::commit_gathered);
         }
     }
@@ -122,12 +131,17 @@ impl World {
     pub fn commit(&mut self, submissions: Vec<(Command, Option<Answered>)>) {
         let (commands, waiting): (Vec<_>, Vec<_>) = submissions.into_iter().unzip();
         let (encoded, leader): (Vec<_>, _) = (commands.iter().map(Command::encode).collect(), &mut self.cluster.leader);
-        let entry =
-            Entry::encode(Time(EPOCH_MS + self.now_ms), leader.machine.witness(), encoded.iter().map(|it| &it[..]));
+        let entry = Entry::encode(
+            Time(EPOCH_MS + self.now_ms),
+            leader.machine.witness(),
+            encoded.iter().map(|it| &it[..]),
+        );
         let effects = leader.apply(&entry);
         self.cluster.log.push(entry);
         self.note("entries", (&commands, &effects.answers));
-        let lost = self.model.observe(&self.cluster.leader.machine, &commands, &effects, self.now_ms);
+        let lost = self
+            .model
+            .observe(&self.cluster.leader.machine, &commands, &effects, self.now_ms);
         (0..lost).for_each(|_| self.note("deliveries lost with a lease", ()));
 
         let length = self.cluster.log.len();
@@ -137,7 +151,9 @@ impl World {
             }
         }
         for node in 0..NODES {
-            let at = self.cluster.nodes[node].stalled_until.max(self.now_ms + self.network_delay());
+            let at = self.cluster.nodes[node]
+                .stalled_until
+                .max(self.now_ms + self.network_delay());
             self.at(at, move |world| world.catch_up(node, length));
         }
     }
@@ -152,7 +168,12 @@ impl World {
     }
 
     fn streams_on(&self, node: usize) -> Vec<u64> {
-        self.cluster.streams.iter().filter(|(_, stream)| stream.node == node).map(|(id, _)| *id).collect()
+        self.cluster
+            .streams
+            .iter()
+            .filter(|(_, stream)| stream.node == node)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     /// A sender reads only when it is woken or has a report to confirm, so a missed wake-up shows as a stall.
@@ -175,17 +196,24 @@ impl World {
         let (Some(confirmed), replica) = (stream.confirmed, &self.cluster.nodes[stream.node].replica) else {
             return false;
         };
-        let outbox =
-            match replica.machine.outbox(stream.attach.worker, stream.attach.attachment, stream.sent.token, most_bytes)
-            {
-                Ok(outbox) => outbox,
-                Err(refusal) => {
-                    self.close_stream(id, Some(refusal));
-                    return false;
-                }
-            };
+        let outbox = match replica.machine.outbox(
+            stream.attach.worker,
+            stream.attach.attachment,
+            stream.sent.token,
+            most_bytes,
+        ) {
+            Ok(outbox) => outbox,
+            Err(refusal) => {
+                self.close_stream(id, Some(refusal));
+                return false;
+            }
+        };
         let (has_grants, bodies) = (!outbox.grants.is_empty(), replica.bodies_of(&outbox.grants));
-        if let Some(response) = stream.sent.tell(outbox, bodies, confirmed).expect("promise 7: a body is damaged") {
+        if let Some(response) = stream
+            .sent
+            .tell(outbox, bodies, confirmed)
+            .expect("promise 7: a body is damaged")
+        {
             (stream.down_ms, stream.is_deaf) = (stream.down_ms.max(self.now_ms + delay), stream.is_deaf || lost);
             let (slot, at) = (stream.slot, stream.down_ms);
             if !stream.is_deaf {
@@ -200,7 +228,17 @@ impl World {
         sent.token = attach.received_token;
         let attach = node::attach(attach).expect("a worker's Attach is valid");
         let (committed, confirmed, up_ms, down_ms, is_deaf) = Default::default();
-        let stream = Stream { node, slot, attach: attach.clone(), sent, committed, confirmed, up_ms, down_ms, is_deaf };
+        let stream = Stream {
+            node,
+            slot,
+            attach: attach.clone(),
+            sent,
+            committed,
+            confirmed,
+            up_ms,
+            down_ms,
+            is_deaf,
+        };
         self.cluster.last_stream += 1;
         self.cluster.streams.insert(self.cluster.last_stream, stream);
         self.send_on(self.cluster.last_stream, 0, Command::Attach(attach));
@@ -231,11 +269,21 @@ impl World {
 
     /// The node detaches the worker, and the worker hears why.
     pub fn close_stream(&mut self, id: u64, refusal: Option<Refusal>) {
-        let Some(Stream { slot, attach, down_ms, .. }) = self.cluster.streams.remove(&id) else { return };
+        let Some(Stream {
+            slot, attach, down_ms, ..
+        }) = self.cluster.streams.remove(&id)
+        else {
+            return;
+        };
         let arrival = self.now_ms + self.network_delay();
-        let detach = Command::Detach { worker: attach.worker, attachment: attach.attachment };
+        let detach = Command::Detach {
+            worker: attach.worker,
+            attachment: attach.attachment,
+        };
         self.send_command(arrival, detach, Box::new(|_, _, _| {}));
-        self.at(down_ms.max(arrival), move |world| world.reach_worker(slot, id, Err(refusal)));
+        self.at(down_ms.max(arrival), move |world| {
+            world.reach_worker(slot, id, Err(refusal))
+        });
     }
 
     /// What the old leader had gathered may commit or not, and either way is not answered.
@@ -243,7 +291,10 @@ impl World {
         self.note("leader changes", ());
         let kept = self.pick(0..self.cluster.gathered.len() as u64 + 1);
         self.cluster.gathered.truncate(kept as usize);
-        self.cluster.gathered.iter_mut().for_each(|(_, answered)| *answered = None);
+        self.cluster
+            .gathered
+            .iter_mut()
+            .for_each(|(_, answered)| *answered = None);
         (self.cluster.leases, self.cluster.leaderless_until) = (LeaseWatch::default(), self.now_ms + self.pick(0..900));
     }
 
@@ -254,7 +305,9 @@ impl World {
 
     pub fn restart_node(&mut self, node: usize) {
         self.note("nodes restored from a checkpoint", node);
-        self.streams_on(node).into_iter().for_each(|id| self.close_stream(id, None));
+        self.streams_on(node)
+            .into_iter()
+            .for_each(|id| self.close_stream(id, None));
         let replica = &mut self.cluster.nodes[node].replica;
         *replica = Replica::restore(replica.disk.clone());
     }

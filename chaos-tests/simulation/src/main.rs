@@ -47,15 +47,24 @@ fn run_seeds(next: &AtomicU64, end: u64, trace: bool) -> Result<Tally, u64> {
 }
 
 fn add(tally: &mut Tally, more: Tally) {
-    more.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
+    more.into_iter()
+        .for_each(|(what, count)| *tally.entry(what).or_default() += count);
 }
 
 fn main() -> ExitCode {
     let (Arguments { seed, seeds, trace }, started) = (Arguments::parse(), Instant::now());
-    let (next, threads) = (AtomicU64::new(seed), std::thread::available_parallelism().map_or(1, usize::from));
+    let (next, threads) = (
+        AtomicU64::new(seed),
+        std::thread::available_parallelism().map_or(1, usize::from),
+    );
     let results: Vec<_> = std::thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|_| scope.spawn(|| run_seeds(&next, seed + seeds, trace))).collect();
-        running.into_iter().map(|thread| thread.join().expect("a seed's panic is caught")).collect()
+        let running: Vec<_> = (0..threads)
+            .map(|_| scope.spawn(|| run_seeds(&next, seed + seeds, trace)))
+            .collect();
+        running
+            .into_iter()
+            .map(|thread| thread.join().expect("a seed's panic is caught"))
+            .collect()
     });
     let mut tally = Tally::new();
     for result in results {

@@ -25,7 +25,14 @@ pub fn worker_name(slot: usize) -> String {
 
 /// The model cannot tell what these did from what their neighbours in an entry did.
 pub fn needs_own_entry(command: &Command) -> bool {
-    matches!(command, Command::Expire { .. } | Command::Request { action: Action::StartJob { .. }, .. })
+    matches!(
+        command,
+        Command::Expire { .. }
+            | Command::Request {
+                action: Action::StartJob { .. },
+                ..
+            }
+    )
 }
 
 /// A queue's index, and an id in it.
@@ -87,12 +94,17 @@ impl Model {
 
     /// Checks one entry, and returns how many deliveries it took from a lost worker.
     pub fn observe(&mut self, machine: &Machine, commands: &[Command], effects: &Effects, now_ms: u64) -> usize {
-        self.holds.retain(|_, hold| hold.expires.is_none_or(|at| at > machine.now()));
+        self.holds
+            .retain(|_, hold| hold.expires.is_none_or(|at| at > machine.now()));
         for (command, reply) in commands.iter().zip(&effects.answers) {
-            reply.iter().for_each(|reply| self.follow(command, reply, machine.now()));
+            reply
+                .iter()
+                .for_each(|reply| self.follow(command, reply, machine.now()));
         }
-        let taken_back: Vec<_> =
-            self.live.extract_if(.., |token, (worker, _)| !machine.is_live(*worker, *token)).collect();
+        let taken_back: Vec<_> = self
+            .live
+            .extract_if(.., |token, (worker, _)| !machine.is_live(*worker, *token))
+            .collect();
         let is_expiry = matches!(commands, [Command::Expire { .. }]);
         for (token, (_, id)) in &taken_back {
             let excused = |(slot, _): &(usize, usize)| is_expiry && now_ms <= self.excused_until[*slot];
@@ -106,7 +118,10 @@ impl Model {
             message.has_died |= message.dead;
         }
         let queues: Vec<_> = QUEUES.iter().flat_map(|name| machine.queue(name)).collect();
-        queues.iter().enumerate().for_each(|(queue, view)| self.check_counts(machine, queue, view));
+        queues
+            .iter()
+            .enumerate()
+            .for_each(|(queue, view)| self.check_counts(machine, queue, view));
         self.check_grants(machine, &effects.woken);
         if is_expiry { taken_back.len() } else { 0 }
     }
@@ -115,11 +130,18 @@ impl Model {
         match command {
             Command::Produce { sequence, parts, .. } => self.produced(*sequence, &parts[0], reply),
             Command::Attach(attach) => {
-                let slot = (0..WORKERS).find(|slot| worker_name(*slot) == attach.name).expect("it is one of ours");
+                let slot = (0..WORKERS)
+                    .find(|slot| worker_name(*slot) == attach.name)
+                    .expect("it is one of ours");
                 self.workers.insert(attach.worker, (slot, attach.attachment));
             }
-            Command::Report(Report { worker, settlements, .. }) | Command::Leave { worker, settlements } => {
-                settlements.iter().for_each(|settlement| self.settled(*worker, settlement));
+            Command::Report(Report {
+                worker, settlements, ..
+            })
+            | Command::Leave { worker, settlements } => {
+                settlements
+                    .iter()
+                    .for_each(|settlement| self.settled(*worker, settlement));
             }
             Command::Request { id, action } if self.requests.insert(*id) => self.acted(action, now),
             _ => {}
@@ -131,18 +153,43 @@ impl Model {
             return assert_eq!(reply, first, "promise 2: batch {sequence} was enqueued twice");
         }
         self.batches.push(reply.clone());
-        assert_eq!(sequence, self.batches.len() as u64, "promise 2: a batch was enqueued out of order");
-        let Reply::Published(replies) = reply else { panic!("a batch was answered with {reply:?}") };
-        let expected = if matches!(part.destination, Destination::Topic(_)) { QUEUES.len() } else { 1 };
-        assert_eq!(replies[0].placements.len(), expected, "promise 7: a publish missed a queue");
+        assert_eq!(
+            sequence,
+            self.batches.len() as u64,
+            "promise 2: a batch was enqueued out of order"
+        );
+        let Reply::Published(replies) = reply else {
+            panic!("a batch was answered with {reply:?}")
+        };
+        let expected = if matches!(part.destination, Destination::Topic(_)) {
+            QUEUES.len()
+        } else {
+            1
+        };
+        assert_eq!(
+            replies[0].placements.len(),
+            expected,
+            "promise 7: a publish missed a queue"
+        );
         for placement in &replies[0].placements {
-            let queue = QUEUES.iter().position(|name| *name == placement.queue).expect("it is one of ours");
-            assert_eq!(placement.first_id, self.last_ids[queue] + 1, "promise 2: ids are out of order");
+            let queue = QUEUES
+                .iter()
+                .position(|name| *name == placement.queue)
+                .expect("it is one of ours");
+            assert_eq!(
+                placement.first_id,
+                self.last_ids[queue] + 1,
+                "promise 2: ids are out of order"
+            );
             for at in 0..part.chunk.len() {
                 let Options { key, ttl_ms, .. } = part.options.get(at).copied().unwrap_or(Options::PLAIN);
                 self.last_ids[queue] += 1;
-                let message =
-                    Message { encoded: part.chunk.shared(at), key, may_expire: ttl_ms > 0, ..Default::default() };
+                let message = Message {
+                    encoded: part.chunk.shared(at),
+                    key,
+                    may_expire: ttl_ms > 0,
+                    ..Default::default()
+                };
                 self.messages.insert((queue, self.last_ids[queue]), message);
             }
         }
@@ -167,15 +214,24 @@ impl Model {
 
     fn acted(&mut self, action: &Action, now: Time) {
         match action {
-            Action::Pause(Pause { targets, hold, lasts, .. }) => {
-                let held =
-                    Held { target: targets[0].clone(), expires: lasts.map(|lasts| now + lasts), drained_but_for: None };
+            Action::Pause(Pause {
+                targets, hold, lasts, ..
+            }) => {
+                let held = Held {
+                    target: targets[0].clone(),
+                    expires: lasts.map(|lasts| now + lasts),
+                    drained_but_for: None,
+                };
                 self.holds.insert(hold.clone(), held);
             }
             Action::Resume { holds, .. } => drop(self.holds.remove(&holds[0])),
             Action::OpenLatch { .. } => self.gate_is_open = true,
             Action::StartJob { queue, .. } => {
-                for (_, message) in self.messages.iter_mut().filter(|(id, it)| QUEUES[id.0] == queue && it.dead) {
+                for (_, message) in self
+                    .messages
+                    .iter_mut()
+                    .filter(|(id, it)| QUEUES[id.0] == queue && it.dead)
+                {
                     (message.dead, message.failures, message.losses) = (false, 0, 0);
                 }
             }
@@ -185,30 +241,66 @@ impl Model {
 
     fn check_counts(&mut self, machine: &Machine, queue: usize, view: &QueueView) {
         let ids = (queue, 0)..(queue + 1, 0);
-        if self.messages.range(ids.clone()).filter(|(_, message)| message.dead).count() as u64 != view.dead {
-            let letters = machine.scan_dead(&view.name, &DeadFilter::default(), 0, machine.now()).expect("it exists");
-            for (id, reason) in letters.found.iter().flat_map(|it| it.ids.clone().map(|id| (id, it.reason))) {
-                let message = self.messages.get_mut(&(queue, id)).expect("promise 2: a message that was done is dead");
+        if self
+            .messages
+            .range(ids.clone())
+            .filter(|(_, message)| message.dead)
+            .count() as u64
+            != view.dead
+        {
+            let letters = machine
+                .scan_dead(&view.name, &DeadFilter::default(), 0, machine.now())
+                .expect("it exists");
+            for (id, reason) in letters
+                .found
+                .iter()
+                .flat_map(|it| it.ids.clone().map(|id| (id, it.reason)))
+            {
+                let message = self
+                    .messages
+                    .get_mut(&(queue, id))
+                    .expect("promise 2: a message that was done is dead");
                 let expired = message.may_expire && reason == Some(DeadReason::Expired);
-                assert!(message.dead || expired, "promise 6: message {id} died early, as {reason:?}");
+                assert!(
+                    message.dead || expired,
+                    "promise 6: message {id} died early, as {reason:?}"
+                );
                 (message.dead, message.has_died) = (true, true);
             }
         }
-        let (all, dead) =
-            self.messages.range(ids).fold((0, 0), |(all, dead), (_, it)| (all + 1, dead + u64::from(it.dead)));
+        let (all, dead) = self
+            .messages
+            .range(ids)
+            .fold((0, 0), |(all, dead), (_, it)| (all + 1, dead + u64::from(it.dead)));
         let kept = view.ready + view.delayed + view.behind_key + view.in_flight + view.dead;
-        assert_eq!((kept, view.done), (all, self.done[queue]), "promise 7: messages went astray in {}", view.name);
-        assert_eq!(view.dead, dead, "promise 6: a message has outlived its attempts in {}", view.name);
+        assert_eq!(
+            (kept, view.done),
+            (all, self.done[queue]),
+            "promise 7: messages went astray in {}",
+            view.name
+        );
+        assert_eq!(
+            view.dead, dead,
+            "promise 6: a message has outlived its attempts in {}",
+            view.name
+        );
     }
 
     fn check_grants(&mut self, machine: &Machine, woken: &BTreeSet<WorkerId>) {
         let seen = self.last_token;
         for worker in woken {
             let (slot, attachment) = self.workers[worker];
-            for grant in machine.outbox(*worker, attachment, seen, u64::MAX).into_iter().flat_map(|it| it.grants) {
+            for grant in machine
+                .outbox(*worker, attachment, seen, u64::MAX)
+                .into_iter()
+                .flat_map(|it| it.grants)
+            {
                 let queue = usize::from(grant.subscription);
                 let is_held = self.holds.values().any(|hold| gates(&hold.target, slot, queue));
-                assert!(!is_held && (self.gate_is_open || slot != 0), "promise 3: {grant:?} passed a closed latch");
+                assert!(
+                    !is_held && (self.gate_is_open || slot != 0),
+                    "promise 3: {grant:?} passed a closed latch"
+                );
                 for (id, token) in grant.ids.zip(grant.first_token..) {
                     self.check_grant((queue, id), grant.attempt);
                     self.live.insert(token, (*worker, (queue, id)));
@@ -217,28 +309,53 @@ impl Model {
             }
         }
         let limited = self.live.values().filter(|(_, (queue, _))| *queue == 1).count();
-        assert!(limited <= MAX_IN_FLIGHT, "promise 5: {limited} deliveries are past max_in_flight");
+        assert!(
+            limited <= MAX_IN_FLIGHT,
+            "promise 5: {limited} deliveries are past max_in_flight"
+        );
     }
 
     fn check_grant(&self, id: MessageId, attempt: u32) {
         let message = self.messages.get(&id).filter(|message| !message.dead);
         let message = message.unwrap_or_else(|| panic!("promise 2: {id:?} was granted after it was finished"));
-        assert_eq!(attempt, message.failures + 1, "promise 6: the attempts of {id:?} are miscounted");
+        assert_eq!(
+            attempt,
+            message.failures + 1,
+            "promise 6: the attempts of {id:?} are miscounted"
+        );
         let shares_key =
             |other: &MessageId| other.0 == id.0 && message.key.is_some() && self.messages[other].key == message.key;
         let rival = self.live.values().find(|(_, other)| *other == id || shares_key(other));
         assert!(rival.is_none(), "promise 2: {id:?} was granted beside {rival:?}");
         if message.key.is_some() && !message.has_died {
-            let earlier = self.messages.range((id.0, 0)..id).find(|(other, it)| !it.has_died && shares_key(other));
-            assert!(earlier.is_none(), "promise 2: {id:?} was granted out of its key's order");
+            let earlier = self
+                .messages
+                .range((id.0, 0)..id)
+                .find(|(other, it)| !it.has_died && shares_key(other));
+            assert!(
+                earlier.is_none(),
+                "promise 2: {id:?} was granted out of its key's order"
+            );
         }
     }
 
     pub fn handler_started(&mut self, slot: usize, queue: usize, job: &Job) {
         let delivery = self.live.get(&job.token).map(|(_, id)| *id);
-        assert_eq!(delivery, Some((queue, job.id)), "promise 2: a handler started with the stale token {}", job.token);
-        assert!(self.messages[&(queue, job.id)].encoded.ends_with(&job.message), "promise 7: a body changed");
-        assert!(self.running.insert(job.token, (slot, queue)).is_none(), "promise 2: token {} ran twice", job.token);
+        assert_eq!(
+            delivery,
+            Some((queue, job.id)),
+            "promise 2: a handler started with the stale token {}",
+            job.token
+        );
+        assert!(
+            self.messages[&(queue, job.id)].encoded.ends_with(&job.message),
+            "promise 7: a body changed"
+        );
+        assert!(
+            self.running.insert(job.token, (slot, queue)).is_none(),
+            "promise 2: token {} ran twice",
+            job.token
+        );
         self.check_drains();
     }
 

@@ -20,7 +20,11 @@ pub struct Replica {
 
 impl Replica {
     pub fn restore(disk: Disk) -> Replica {
-        Replica { machine: Machine::restore(&disk.records).expect("it wrote them"), bodies: disk.bodies.clone(), disk }
+        Replica {
+            machine: Machine::restore(&disk.records).expect("it wrote them"),
+            bodies: disk.bodies.clone(),
+            disk,
+        }
     }
 
     pub fn applied(&self) -> usize {
@@ -40,7 +44,15 @@ impl Replica {
     }
 
     pub fn bodies_of(&self, grants: &[Grant]) -> Vec<Bytes> {
-        let keys = grants.iter().flat_map(|grant| grant.ids.clone().map(|id| (grant.queue, id)));
-        keys.map(|key| self.bodies.get(&key).expect("promise 7: a live message has lost its body").clone()).collect()
+        let keys = grants
+            .iter()
+            .flat_map(|grant| grant.ids.clone().map(|id| (grant.queue, id)));
+        keys.map(|key| {
+            self.bodies
+                .get(&key)
+                .expect("promise 7: a live message has lost its body")
+                .clone()
+        })
+        .collect()
     }
 }

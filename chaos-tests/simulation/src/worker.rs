@@ -56,16 +56,38 @@ impl Worker {
 impl World {
     fn new_protocol(&mut self, slot: usize) -> Protocol {
         let latches = Vec::from_iter((slot == 0).then(|| GATE.to_owned()));
-        let subscribe =
-            |queue: &str| v1::Subscription { queue: queue.into(), consumer: String::new(), latches: latches.clone() };
+        let subscribe = |queue: &str| v1::Subscription {
+            queue: queue.into(),
+            consumer: String::new(),
+            latches: latches.clone(),
+        };
         let (id, lease) = (self.pick(1..u64::MAX), Duration::from_millis(self.pick(1000..1500)));
-        Protocol::new(id, &worker_name(slot), lease, QUEUES.map(subscribe).into(), self.instant())
+        Protocol::new(
+            id,
+            &worker_name(slot),
+            lease,
+            QUEUES.map(subscribe).into(),
+            self.instant(),
+        )
     }
 
     pub fn start_worker(&mut self, slot: usize) {
         let max = self.pick(1..7) as u32;
-        let limits = Limits { min: self.pick(0..2) as u32, max, idle_timeout: Duration::from_millis(500) };
-        let lanes = QUEUES.map(|queue| Lane::new(queue, Limits { min: 0, max: 16, ..limits }));
+        let limits = Limits {
+            min: self.pick(0..2) as u32,
+            max,
+            idle_timeout: Duration::from_millis(500),
+        };
+        let lanes = QUEUES.map(|queue| {
+            Lane::new(
+                queue,
+                Limits {
+                    min: 0,
+                    max: 16,
+                    ..limits
+                },
+            )
+        });
         let worker = Worker {
             process: self.pick(0..u64::MAX),
             pool: Pool::new(limits, lanes.into(), self.instant()),
@@ -132,10 +154,18 @@ impl World {
         self.workers[slot].unread.push_back((stream, heard));
         self.in_worker(slot, 0..1, move |world| {
             let (now, worker) = (world.instant(), &mut world.workers[slot]);
-            match worker.unread.pop_front().filter(|(stream, _)| worker.stream == Some(*stream)) {
+            match worker
+                .unread
+                .pop_front()
+                .filter(|(stream, _)| worker.stream == Some(*stream))
+            {
                 Some((_, Ok(response))) => {
                     if let Some(set) = &response.overrides {
-                        worker.max = set.overrides.iter().find_map(|set| set.max).unwrap_or(worker.configured_max);
+                        worker.max = set
+                            .overrides
+                            .iter()
+                            .find_map(|set| set.max)
+                            .unwrap_or(worker.configured_max);
                     }
                     worker.protocol.receive(response, &mut worker.pool, now);
                 }
@@ -170,7 +200,13 @@ impl World {
             let request = worker.protocol.leave();
             let settlements = latchq_node::internals::settlements(request.settlements).expect("they are valid");
             self.drop_stream(slot);
-            self.leave(slot, Command::Leave { worker: WorkerId(request.worker_id), settlements });
+            self.leave(
+                slot,
+                Command::Leave {
+                    worker: WorkerId(request.worker_id),
+                    settlements,
+                },
+            );
         }
     }
 
@@ -220,10 +256,14 @@ impl World {
 
     fn finish(&mut self, slot: usize, token: u64, outcome: Outcome) {
         let (now, worker) = (self.instant(), &mut self.workers[slot]);
-        let Some((id, began)) = worker.running.remove(&token) else { return };
+        let Some((id, began)) = worker.running.remove(&token) else {
+            return;
+        };
         self.model.handler_ended(token);
         worker.protocol.settle(id.lane, token, outcome, &worker.pool, now);
-        let step = worker.pool.finished(id, Duration::from_millis(self.now_ms - began), true, now);
+        let step = worker
+            .pool
+            .finished(id, Duration::from_millis(self.now_ms - began), true, now);
         self.take_step(slot, id, step);
     }
 
@@ -233,7 +273,9 @@ impl World {
             worker.phase = Phase::Aborting;
             worker.protocol.close(&mut worker.pool, now);
             for token in Vec::from_iter(worker.running.keys().copied()) {
-                self.in_worker(slot, ABORT_MS, move |world| world.finish(slot, token, Outcome::give_back()));
+                self.in_worker(slot, ABORT_MS, move |world| {
+                    world.finish(slot, token, Outcome::give_back())
+                });
             }
             self.note("leases that ran out", slot);
             self.drop_stream(slot);
@@ -259,7 +301,10 @@ impl World {
 
     pub fn kill_worker(&mut self, slot: usize) {
         self.note("workers killed", slot);
-        self.workers[slot].running.keys().for_each(|token| self.model.handler_ended(*token));
+        self.workers[slot]
+            .running
+            .keys()
+            .for_each(|token| self.model.handler_ended(*token));
         self.drop_stream(slot);
         self.start_worker(slot);
     }
@@ -289,6 +334,9 @@ impl World {
 
     pub fn break_stream_of(&mut self, slot: usize) {
         self.note("streams broken", slot);
-        self.workers[slot].stream.into_iter().for_each(|stream| self.close_stream(stream, None));
+        self.workers[slot]
+            .stream
+            .into_iter()
+            .for_each(|stream| self.close_stream(stream, None));
     }
 }

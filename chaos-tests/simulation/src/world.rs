@@ -86,7 +86,10 @@ impl World {
     }
 
     fn inject_fault(&mut self) {
-        let (slot, node) = (self.pick(0..WORKERS as u64) as usize, self.pick(0..NODES as u64) as usize);
+        let (slot, node) = (
+            self.pick(0..WORKERS as u64) as usize,
+            self.pick(0..NODES as u64) as usize,
+        );
         match self.pick(0..12) {
             0 => self.kill_worker(slot),
             1 => self.freeze_worker(slot),
@@ -130,7 +133,8 @@ impl World {
     /// Events at one time run in the order in which they were scheduled.
     pub fn at(&mut self, ms: u64, event: impl FnOnce(&mut World) + 'static) {
         self.scheduled += 1;
-        self.events.insert((ms.max(self.now_ms), self.scheduled), Box::new(event));
+        self.events
+            .insert((ms.max(self.now_ms), self.scheduled), Box::new(event));
     }
 
     pub fn after(&mut self, ms: Range<u64>, event: impl FnOnce(&mut World) + 'static) {

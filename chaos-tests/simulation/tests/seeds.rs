@@ -5,9 +5,16 @@ use latchq_faults::{BUG_VARIABLE, Bug};
 /// Whether it passed, and what it wrote to stdout and stderr.
 fn simulate(arguments: &str, bug: Option<Bug>) -> (bool, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_latchq-simulation"));
-    let output =
-        command.args(arguments.split(' ')).envs(bug.map(|bug| (BUG_VARIABLE, format!("{bug:?}")))).output().unwrap();
-    (output.status.success(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+    let output = command
+        .args(arguments.split(' '))
+        .envs(bug.map(|bug| (BUG_VARIABLE, format!("{bug:?}"))))
+        .output()
+        .unwrap();
+    (
+        output.status.success(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 #[test]
@@ -51,6 +58,9 @@ fn each_planted_bug_breaks_its_promise() {
     ];
     for (bug, promise) in bugs {
         let (passed, _, errors) = simulate("--seeds 300", Some(bug));
-        assert!(!passed && errors.contains(&format!("promise {promise}:")), "{bug:?}: {errors}");
+        assert!(
+            !passed && errors.contains(&format!("promise {promise}:")),
+            "{bug:?}: {errors}"
+        );
     }
 }

@@ -40,7 +40,10 @@ impl Bell {
 impl Bell {
     #[new]
     fn new() -> PyResult<Bell> {
-        Ok(Bell(Arc::new(Rung { tokens: Mutex::default(), pipe: std::io::pipe()? })))
+        Ok(Bell(Arc::new(Rung {
+            tokens: Mutex::default(),
+            pipe: std::io::pipe()?,
+        })))
     }
 
     fn fileno(&self) -> RawFd {

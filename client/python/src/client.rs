@@ -37,8 +37,12 @@ impl Client {
             let _entered = process.runtime.enter();
             latchq_client::Client::with_access(addresses, &Access { token, ca })
         };
-        let client = made.map_err(|error| exception(py, error))?.with_timeout(Duration::from_millis(timeout_ms));
-        Ok(Client(process.own(Arc::new(client.with(owner, |client, owner: String| client.with_owner(owner))))))
+        let client = made
+            .map_err(|error| exception(py, error))?
+            .with_timeout(Duration::from_millis(timeout_ms));
+        Ok(Client(process.own(Arc::new(
+            client.with(owner, |client, owner: String| client.with_owner(owner)),
+        ))))
     }
 
     fn send(
@@ -52,7 +56,13 @@ impl Client {
         let ((process, client), message) = (self.parts()?, outgoing(body, options)?);
         let taken = Pending::polled(process, async move {
             let confirmation = client.send(destination(&to, is_topic), message).await?;
-            Ok(Pending::polled(process, confirmation.map_ok(|it| Receipt { id: it.id, duplicate: it.duplicate })))
+            Ok(Pending::polled(
+                process,
+                confirmation.map_ok(|it| Receipt {
+                    id: it.id,
+                    duplicate: it.duplicate,
+                }),
+            ))
         });
         taken.advance(py, Waker::noop())?;
         Ok(taken)
@@ -60,7 +70,9 @@ impl Client {
 
     fn flush(&self) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
-        Ok(Pending::polled(process, async move { client.flush().map(|()| Ok(Data(()))).await }))
+        Ok(Pending::polled(process, async move {
+            client.flush().map(|()| Ok(Data(()))).await
+        }))
     }
 
     fn call(&self, name: &str, arguments: &Bound<'_, PyAny>) -> PyResult<Pending> {
@@ -70,7 +82,10 @@ impl Client {
 
     fn pause(&self, settings: &Bound<'_, PyAny>) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
-        Ok(Pending::spawn(process, pause::take(process, client, arguments(settings)?)))
+        Ok(Pending::spawn(
+            process,
+            pause::take(process, client, arguments(settings)?),
+        ))
     }
 
     fn watch_latch(&self, target: &Bound<'_, PyAny>) -> PyResult<Pending> {
@@ -82,7 +97,10 @@ impl Client {
 
     fn start_worker(&self, settings: &Bound<'_, PyAny>) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
-        Ok(Pending::spawn(process, worker::start(process, client, arguments(settings)?)))
+        Ok(Pending::spawn(
+            process,
+            worker::start(process, client, arguments(settings)?),
+        ))
     }
 }
 
@@ -107,7 +125,11 @@ impl Receipt {
     }
 
     fn __repr__(&self) -> String {
-        format!("Receipt(id={}, duplicate={})", self.id, if self.duplicate { "True" } else { "False" })
+        format!(
+            "Receipt(id={}, duplicate={})",
+            self.id,
+            if self.duplicate { "True" } else { "False" }
+        )
     }
 }
 
@@ -119,6 +141,8 @@ impl Watch {
     /// Polled, not spawned, so that a wait that is cancelled has taken no event.
     fn next(&self) -> PyResult<Pending> {
         let watch = self.0.get()?.clone();
-        Ok(Pending::polled(self.0.process, async move { watch.lock().await.next().await.map(Data) }))
+        Ok(Pending::polled(self.0.process, async move {
+            watch.lock().await.next().await.map(Data)
+        }))
     }
 }

@@ -13,8 +13,22 @@ macro_rules! exceptions {
     ($($name:ident),*) => { $(pyo3::import_exception!(latchq.errors, $name);)* };
 }
 
-exceptions!(LatchqError, InvalidError, NotFoundError, FullError, RefusedError, DeniedError, UnavailableError);
-exceptions!(OutcomeUnknownError, HoldLostError, LeaseLostError, DrainTimeoutError, HandlersLostError);
+exceptions!(
+    LatchqError,
+    InvalidError,
+    NotFoundError,
+    FullError,
+    RefusedError,
+    DeniedError,
+    UnavailableError
+);
+exceptions!(
+    OutcomeUnknownError,
+    HoldLostError,
+    LeaseLostError,
+    DrainTimeoutError,
+    HandlersLostError
+);
 
 pub fn exception(py: Python<'_>, error: Error) -> PyErr {
     let text = error.to_string();

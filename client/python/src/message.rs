@@ -32,7 +32,10 @@ fn body_bytes(body: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
     } else if let Ok(array) = body.cast::<PyByteArray>() {
         Ok(array.to_vec())
     } else {
-        Err(PyTypeError::new_err(format!("a body is bytes or str, not {}; encode it first", body.get_type().name()?)))
+        Err(PyTypeError::new_err(format!(
+            "a body is bytes or str, not {}; encode it first",
+            body.get_type().name()?
+        )))
     }
 }
 
@@ -41,7 +44,14 @@ pub fn outgoing(body: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyAny>>) -> 
 
     let message = Message::new(body_bytes(body)?);
     let Some(options) = options else { return Ok(message) };
-    let Options { key, dedup_id, headers, delay_ms, ttl_ms, priority } = arguments(options)?;
+    let Options {
+        key,
+        dedup_id,
+        headers,
+        delay_ms,
+        ttl_ms,
+        priority,
+    } = arguments(options)?;
     Ok((headers.into_iter().flatten())
         .fold(message, |message, (name, value)| message.header(name, value))
         .with(key, |message, key: String| message.key(key))
@@ -52,7 +62,11 @@ pub fn outgoing(body: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyAny>>) -> 
 }
 
 pub fn destination(name: &str, is_topic: bool) -> Destination<'_> {
-    if is_topic { Destination::Topic(name) } else { Destination::Queue(name) }
+    if is_topic {
+        Destination::Topic(name)
+    } else {
+        Destination::Queue(name)
+    }
 }
 
 /// One message in a handler's hands. Make one yourself to test a handler.
@@ -126,14 +140,23 @@ impl Message {
     #[pyo3(signature = (timeout = None))]
     fn wait_for_stop(&self, py: Python<'_>, timeout: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
         let seconds = |timeout: &Bound<'_, PyAny>| {
-            timeout.extract::<Duration>().map(|timedelta| timedelta.as_secs_f64()).or_else(|_| timeout.extract())
+            timeout
+                .extract::<Duration>()
+                .map(|timedelta| timedelta.as_secs_f64())
+                .or_else(|_| timeout.extract())
         };
         let stopping = futures::FutureExt::map(self.0.stopping(), |()| Ok::<_, Error>(true));
         Pending::polled(Process::current(py)?, stopping).wait(py, timeout.map(seconds).transpose()?)
     }
 
     fn __repr__(&self) -> String {
-        let Delivery { queue, id, attempt, body, .. } = &self.0;
+        let Delivery {
+            queue,
+            id,
+            attempt,
+            body,
+            ..
+        } = &self.0;
         format!("<Message {id} of {queue}, attempt {attempt}, {} bytes>", body.len())
     }
 }

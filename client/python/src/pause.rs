@@ -21,7 +21,15 @@ pub struct Settings {
 
 /// It must run on the runtime: a forked Python thread would draw its parent's random numbers for the hold's name.
 pub async fn take(process: &'static Process, client: Arc<Client>, settings: Settings) -> Result<Held, Error> {
-    let Settings { targets, hold, own_hold, reason, lasts_ms, timeout_ms, allow_lost } = settings;
+    let Settings {
+        targets,
+        hold,
+        own_hold,
+        reason,
+        lasts_ms,
+        timeout_ms,
+        allow_lost,
+    } = settings;
     let pause = (client.pause(targets).hold(hold).reason(reason))
         .with(own_hold.then_some(()), |pause, ()| pause.own_hold())
         .with(allow_lost.then_some(()), |pause, ()| pause.allow_lost())
@@ -42,16 +50,23 @@ impl Held {
 
     fn drain(&self) -> PyResult<Pending> {
         let held = self.0.get()?.clone();
-        Ok(Pending::spawn(self.0.process, async move { held.drain(|_| {}).await.map(Data) }))
+        Ok(Pending::spawn(self.0.process, async move {
+            held.drain(|_| {}).await.map(Data)
+        }))
     }
 
     fn keep(&self) -> PyResult<Pending> {
         let held = self.0.get()?.clone();
-        Ok(Pending::spawn(self.0.process, async move { held.during(std::future::pending::<Data<()>>()).await }))
+        Ok(Pending::spawn(self.0.process, async move {
+            held.during(std::future::pending::<Data<()>>()).await
+        }))
     }
 
     fn release(&self) -> PyResult<Pending> {
         let held = self.0.get()?.clone();
-        Ok(Pending::spawn(self.0.process, async move { held.release().await.map(Data) }))
+        Ok(Pending::spawn(
+            self.0.process,
+            async move { held.release().await.map(Data) },
+        ))
     }
 }

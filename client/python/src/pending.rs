@@ -38,7 +38,10 @@ impl Pending {
         let finish = |result: Result<T, Error>| -> Finished {
             Box::new(|py| result.map_err(|error| exception(py, error))?.into_py_any(py))
         };
-        Pending { future: process.own(Mutex::new(Some(future.map(finish).boxed()))), result: OnceLock::new() }
+        Pending {
+            future: process.own(Mutex::new(Some(future.map(finish).boxed()))),
+            result: OnceLock::new(),
+        }
     }
 
     /// It runs on the runtime, whatever Python does.
@@ -47,7 +50,10 @@ impl Pending {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
         let task = AbortOnDropHandle::new(process.runtime.spawn(future));
-        Pending::polled(process, task.map(|ended| ended.unwrap_or_else(|panic| Err(Error::Handler(panic.to_string())))))
+        Pending::polled(
+            process,
+            task.map(|ended| ended.unwrap_or_else(|panic| Err(Error::Handler(panic.to_string())))),
+        )
     }
 
     /// Returns whether it has ended.
@@ -75,8 +81,9 @@ impl Pending {
         let longest = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let mut began = None;
         while !with_thread_waker(|waker| self.advance(py, waker))? {
-            let left =
-                longest.unwrap_or(Duration::MAX).saturating_sub(began.get_or_insert_with(Instant::now).elapsed());
+            let left = longest
+                .unwrap_or(Duration::MAX)
+                .saturating_sub(began.get_or_insert_with(Instant::now).elapsed());
             if left.is_zero() {
                 return Ok(false);
             }
@@ -93,7 +100,9 @@ impl Pending {
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         self.wait(py, None)?;
         let result = self.result.get().expect("it has ended").as_ref();
-        result.map(|value| value.clone_ref(py)).map_err(|error| error.clone_ref(py))
+        result
+            .map(|value| value.clone_ref(py))
+            .map_err(|error| error.clone_ref(py))
     }
 
     fn cancel(&self) {

@@ -39,18 +39,30 @@ impl Process {
     fn start() -> std::io::Result<Process> {
         let (lines, log) = mpsc::sync_channel(UNREAD_LINES);
         let wanted = Targets::new().with_target("latchq_client", Level::INFO);
-        let logger = Dispatch::new(tracing_subscriber::registry().with(wanted).with(ToPython(lines.clone())));
+        let logger = Dispatch::new(
+            tracing_subscriber::registry()
+                .with(wanted)
+                .with(ToPython(lines.clone())),
+        );
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("latchq")
             .on_thread_start(move || std::mem::forget(tracing::dispatcher::set_default(&logger)))
             .enable_all()
             .build()?;
-        Ok(Process { runtime, log: log.into(), lines, is_parent: false.into() })
+        Ok(Process {
+            runtime,
+            log: log.into(),
+            lines,
+            is_parent: false.into(),
+        })
     }
 
     pub fn own<T>(&'static self, value: T) -> Owned<T> {
-        Owned { process: self, value: Some(value) }
+        Owned {
+            process: self,
+            value: Some(value),
+        }
     }
 }
 
@@ -62,9 +74,14 @@ pub struct Owned<T> {
 
 impl<T> Owned<T> {
     pub fn get(&self) -> PyResult<&T> {
-        self.value.as_ref().filter(|_| !self.process.is_parent.load(Relaxed)).ok_or_else(|| {
-            ForkError::new_err("this latchq object was made before a fork; call latchq.connect() in the child process")
-        })
+        self.value
+            .as_ref()
+            .filter(|_| !self.process.is_parent.load(Relaxed))
+            .ok_or_else(|| {
+                ForkError::new_err(
+                    "this latchq object was made before a fork; call latchq.connect() in the child process",
+                )
+            })
     }
 }
 
@@ -86,7 +103,9 @@ pub fn after_fork() {
 #[pyfunction]
 pub fn next_log(py: Python<'_>) -> PyResult<Line> {
     let process = Process::current(py)?;
-    Ok(py.detach(|| process.log.lock().recv()).expect("the runtime is never dropped"))
+    Ok(py
+        .detach(|| process.log.lock().recv())
+        .expect("the runtime is never dropped"))
 }
 
 #[pyfunction]
@@ -104,7 +123,10 @@ impl<S: Subscriber> Layer<S> for ToPython {
             _ => 20,
         };
         let mut text = String::new();
-        if DefaultFields::new().format_fields(Writer::new(&mut text), event).is_ok() {
+        if DefaultFields::new()
+            .format_fields(Writer::new(&mut text), event)
+            .is_ok()
+        {
             drop(self.0.try_send((level, text)));
         }
     }

@@ -53,15 +53,26 @@ pub async fn start(process: &'static Process, client: Arc<Client>, settings: Set
     let (opened, desks) = mpsc::unbounded_channel();
     for (index, handler) in settings.handlers.into_iter().enumerate() {
         let subscription = (handler.latches.into_iter())
-            .fold(Subscription::new(handler.queue).consumer(handler.consumer).min(handler.min), Subscription::latch)
+            .fold(
+                Subscription::new(handler.queue)
+                    .consumer(handler.consumer)
+                    .min(handler.min),
+                Subscription::latch,
+            )
             .with(handler.max, Subscription::max)
             .with(handler.timeout_ms, Subscription::timeout);
         let opened = opened.clone();
-        let open =
-            move |desk| opened.send((index, Desk(process.own(desk)))).map_err(|_| "the worker is gone".to_owned());
+        let open = move |desk| {
+            opened
+                .send((index, Desk(process.own(desk))))
+                .map_err(|_| "the worker is gone".to_owned())
+        };
         worker = worker.handle_with(subscription, Desks(open));
     }
-    Ok(Worker(process.own(Arc::new(Running { worker: worker.start().await?, desks: desks.into() }))))
+    Ok(Worker(process.own(Arc::new(Running {
+        worker: worker.start().await?,
+        desks: desks.into(),
+    }))))
 }
 
 #[pyclass(frozen, module = "latchq._native")]
@@ -77,19 +88,27 @@ struct Running {
 impl Worker {
     fn next_desk(&self) -> PyResult<Pending> {
         let running = self.0.get()?.clone();
-        Ok(Pending::polled(self.0.process, async move { Ok(running.desks.lock().await.recv().await) }))
+        Ok(Pending::polled(self.0.process, async move {
+            Ok(running.desks.lock().await.recv().await)
+        }))
     }
 
     /// A stop begins when it is first polled, and goes on without its future.
     fn stop(&self, now: bool) -> PyResult<()> {
         let worker = &self.0.get()?.worker;
-        drop(if now { worker.stop_now().now_or_never() } else { worker.stop().now_or_never() });
+        drop(if now {
+            worker.stop_now().now_or_never()
+        } else {
+            worker.stop().now_or_never()
+        });
         Ok(())
     }
 
     fn stopped(&self) -> PyResult<Pending> {
         let running = self.0.get()?.clone();
-        Ok(Pending::polled(self.0.process, async move { running.worker.stopped().await.map(Data) }))
+        Ok(Pending::polled(self.0.process, async move {
+            running.worker.stopped().await.map(Data)
+        }))
     }
 }
 
@@ -141,11 +160,16 @@ impl Desk {
             "give_back" => Outcome::give_back(),
             _ => return Err(PyValueError::new_err(format!("there is no outcome {outcome}"))),
         };
-        self.0.get().map(|desk| desk.finish(outcome.with(delay_ms.map(Duration::from_millis), Outcome::after)))
+        self.0
+            .get()
+            .map(|desk| desk.finish(outcome.with(delay_ms.map(Duration::from_millis), Outcome::after)))
     }
 
     fn interrupted(&self) -> PyResult<Pending> {
-        Ok(Pending::polled(self.0.process, self.0.get()?.interrupted().map(|()| Ok(Data(())))))
+        Ok(Pending::polled(
+            self.0.process,
+            self.0.get()?.interrupted().map(|()| Ok(Data(()))),
+        ))
     }
 
     fn close(&self) {

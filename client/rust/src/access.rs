@@ -60,7 +60,9 @@ pub(crate) struct Bearer(Option<AsciiMetadataValue>);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.iter().for_each(|token| _ = request.metadata_mut().insert("authorization", token.clone()));
+        self.0
+            .iter()
+            .for_each(|token| _ = request.metadata_mut().insert("authorization", token.clone()));
         Ok(request)
     }
 }
@@ -69,7 +71,11 @@ impl Access {
     pub(crate) fn channel(&self, address: &str) -> Result<Channel, Error> {
         let invalid = || Error::Invalid(format!("{address:?} is not a server address; write HOST:PORT"));
         let (scheme, authority) = address.split_once("://").unwrap_or(("", address));
-        let host = authority.rsplit_once(':').ok_or_else(invalid)?.0.trim_matches(['[', ']']);
+        let host = authority
+            .rsplit_once(':')
+            .ok_or_else(invalid)?
+            .0
+            .trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let uses_tls = match scheme {
             "" => self.ca.is_some() || (self.token.is_some() && !is_local),
@@ -89,17 +95,25 @@ impl Access {
                 None => ClientTlsConfig::new().with_native_roots(),
             };
             let unusable = |error| Error::Invalid(format!("cannot use TLS with {address}: {error:?}"));
-            endpoint = endpoint.tls_config(tls.domain_name(host).timeout(3 * PING)).map_err(unusable)?;
+            endpoint = endpoint
+                .tls_config(tls.domain_name(host).timeout(3 * PING))
+                .map_err(unusable)?;
         }
-        let endpoint =
-            window::widen(endpoint).connect_timeout(PING).http2_keep_alive_interval(PING).keep_alive_timeout(PING);
+        let endpoint = window::widen(endpoint)
+            .connect_timeout(PING)
+            .http2_keep_alive_interval(PING)
+            .keep_alive_timeout(PING);
         self.authorize(endpoint.connect_lazy())
     }
 
     pub(crate) fn authorize(&self, channel: transport::Channel) -> Result<Channel, Error> {
-        let header = self.token.as_ref().map(|token| format!("Bearer {}", token.trim()).parse::<AsciiMetadataValue>());
-        let mut header =
-            header.transpose().map_err(|_| Error::Invalid("the token is not one line of ASCII".to_owned()))?;
+        let header = self
+            .token
+            .as_ref()
+            .map(|token| format!("Bearer {}", token.trim()).parse::<AsciiMetadataValue>());
+        let mut header = header
+            .transpose()
+            .map_err(|_| Error::Invalid("the token is not one line of ASCII".to_owned()))?;
         header.iter_mut().for_each(|header| header.set_sensitive(true));
         Ok(InterceptedService::new(channel, Bearer(header)))
     }

@@ -56,27 +56,45 @@ impl Client {
 
     /// A client of the one node at the other end of a channel that you have made.
     pub fn over(channel: tonic::transport::Channel, access: &Access) -> Result<Client, Error> {
-        Ok(Client::on(Connection::over(vec![("the node".to_owned(), access.authorize(channel)?)], DEFAULT_TIMEOUT)))
+        Ok(Client::on(Connection::over(
+            vec![("the node".to_owned(), access.authorize(channel)?)],
+            DEFAULT_TIMEOUT,
+        )))
     }
 
     fn on(connection: Connection) -> Client {
-        let user = std::env::var("USER").or_else(|_| whoami::username()).unwrap_or_default();
-        Client { connection, producer: Arc::default(), owner: latchq_limits::to_name(&user) }
+        let user = std::env::var("USER")
+            .or_else(|_| whoami::username())
+            .unwrap_or_default();
+        Client {
+            connection,
+            producer: Arc::default(),
+            owner: latchq_limits::to_name(&user),
+        }
     }
 
     /// How long a call goes on trying without an answer. The default, 10 s, outlasts a failover.
     pub fn with_timeout(mut self, timeout: Duration) -> Client {
         self.connection.timeout = timeout.min(latchq_limits::DURATION);
-        Client { producer: Arc::default(), ..self }
+        Client {
+            producer: Arc::default(),
+            ..self
+        }
     }
 
     /// Who takes and releases holds, and so the default name of a hold. The default is the login name.
     pub fn with_owner(self, owner: impl Into<String>) -> Client {
-        Client { owner: owner.into(), ..self }
+        Client {
+            owner: owner.into(),
+            ..self
+        }
     }
 }
 
 pub(crate) fn request_id() -> Option<RequestId> {
     let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, latchq_proto::millis);
-    Some(RequestId { unix_ms, nonce: rand::random() })
+    Some(RequestId {
+        unix_ms,
+        nonce: rand::random(),
+    })
 }

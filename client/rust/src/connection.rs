@@ -38,17 +38,32 @@ pub(crate) use service;
 
 impl Connection {
     pub fn new(addresses: &str, access: &Access, timeout: Duration) -> Result<Connection, Error> {
-        let channels =
-            addresses.split(',').map(str::trim).map(|address| Ok((address.to_owned(), access.channel(address)?)));
+        let channels = addresses
+            .split(',')
+            .map(str::trim)
+            .map(|address| Ok((address.to_owned(), access.channel(address)?)));
         Ok(Connection::over(channels.collect::<Result<_, Error>>()?, timeout))
     }
 
     pub fn over(channels: Vec<(String, Channel)>, timeout: Duration) -> Connection {
-        Connection { nodes: Arc::new(Nodes { channels, turn: 0.into(), ever_answered: false.into() }), timeout }
+        Connection {
+            nodes: Arc::new(Nodes {
+                channels,
+                turn: 0.into(),
+                ever_answered: false.into(),
+            }),
+            timeout,
+        }
     }
 
     pub fn tries(&self) -> Tries {
-        Tries { connection: self.clone(), turn: 0, started: Instant::now(), failures: 0, cause: None }
+        Tries {
+            connection: self.clone(),
+            turn: 0,
+            started: Instant::now(),
+            failures: 0,
+            cause: None,
+        }
     }
 
     /// Makes a call that is safe to repeat, on one node after another, until one answers.
@@ -124,13 +139,19 @@ impl Tries {
         let _ = nodes.turn.compare_exchange(self.turn, self.turn + 1, Relaxed, Relaxed);
 
         self.failures += 1;
-        let (rounds, within_round) =
-            (self.failures / nodes.channels.len() as u32, self.failures % nodes.channels.len() as u32);
+        let (rounds, within_round) = (
+            self.failures / nodes.channels.len() as u32,
+            self.failures % nodes.channels.len() as u32,
+        );
         if within_round == 0 {
             sleep((RETRY_PAUSE.start * rounds).min(RETRY_PAUSE.end)).await;
         }
         let unheard_of = rounds > 0 && !nodes.ever_answered.load(Relaxed) && self.started.elapsed() >= FIRST_CONTACT;
-        if unheard_of || Instant::now() >= self.deadline() { Err(self.give_up()) } else { Ok(()) }
+        if unheard_of || Instant::now() >= self.deadline() {
+            Err(self.give_up())
+        } else {
+            Ok(())
+        }
     }
 
     /// The error so far. The next try, if there is one, starts a new timeout.
@@ -152,7 +173,10 @@ pub(crate) struct Resumable<R> {
 
 impl<R> Resumable<R> {
     pub fn new(connection: &Connection) -> Self {
-        Self { stream: None, tries: connection.tries() }
+        Self {
+            stream: None,
+            tries: connection.tries(),
+        }
     }
 
     /// `open` must ask for what follows the last response. A node answers each new stream at once.
@@ -170,7 +194,9 @@ impl<R> Resumable<R> {
                 None => {
                     let (deadline, channel) = (self.tries.deadline(), self.tries.channel());
                     let first = async { self.stream.insert(open(channel).await?.into_inner()).message().await };
-                    timeout_at(deadline, first).await.unwrap_or_else(|_| Err(Status::unavailable("no answer")))
+                    timeout_at(deadline, first)
+                        .await
+                        .unwrap_or_else(|_| Err(Status::unavailable("no answer")))
                 }
             };
             match next.and_then(|response| response.ok_or_else(stream_ended)) {

@@ -75,7 +75,10 @@ impl Error {
 
 /// The reason in a status from a node; empty in any other.
 pub(crate) fn reason_of(status: &Status) -> String {
-    status.get_details_error_info().map(|info| info.reason).unwrap_or_default()
+    status
+        .get_details_error_info()
+        .map(|info| info.reason)
+        .unwrap_or_default()
 }
 
 impl From<Status> for Error {

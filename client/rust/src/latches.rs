@@ -37,13 +37,23 @@ impl Client {
             open_after_ms: open_after.map(millis),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::create_latch, request).await?.latch.unwrap_or_default())
+        Ok(call!(self, LatchServiceClient::create_latch, request)
+            .await?
+            .latch
+            .unwrap_or_default())
     }
 
     /// Releases the start and party holds of a named latch or of the cluster. Other holds stay.
     pub async fn open_latch(&self, target: Target) -> Result<Latch, Error> {
-        let request = OpenLatchRequest { request_id: request_id(), target: Some(target), owner: self.owner.clone() };
-        Ok(call!(self, LatchServiceClient::open_latch, request).await?.latch.unwrap_or_default())
+        let request = OpenLatchRequest {
+            request_id: request_id(),
+            target: Some(target),
+            owner: self.owner.clone(),
+        };
+        Ok(call!(self, LatchServiceClient::open_latch, request)
+            .await?
+            .latch
+            .unwrap_or_default())
     }
 
     /// Releases one party's hold. Safe to repeat.
@@ -54,19 +64,32 @@ impl Client {
             party: party.to_owned(),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::arrive, request).await?.latch.unwrap_or_default())
+        Ok(call!(self, LatchServiceClient::arrive, request)
+            .await?
+            .latch
+            .unwrap_or_default())
     }
 
     /// Closes a named latch again, with the holds and the timer that it was created with. It does not drain.
     pub async fn reset_latch(&self, name: &str) -> Result<Latch, Error> {
-        let request = ResetLatchRequest { request_id: request_id(), latch: name.to_owned(), owner: self.owner.clone() };
-        Ok(call!(self, LatchServiceClient::reset_latch, request).await?.latch.unwrap_or_default())
+        let request = ResetLatchRequest {
+            request_id: request_id(),
+            latch: name.to_owned(),
+            owner: self.owner.clone(),
+        };
+        Ok(call!(self, LatchServiceClient::reset_latch, request)
+            .await?
+            .latch
+            .unwrap_or_default())
     }
 
     /// Deletes a named latch that no subscription declares.
     pub async fn delete_latch(&self, name: &str) -> Result<(), Error> {
-        let request =
-            DeleteLatchRequest { request_id: request_id(), latch: name.to_owned(), owner: self.owner.clone() };
+        let request = DeleteLatchRequest {
+            request_id: request_id(),
+            latch: name.to_owned(),
+            owner: self.owner.clone(),
+        };
         call!(self, LatchServiceClient::delete_latch, request).await.map(drop)
     }
 
@@ -77,18 +100,36 @@ impl Client {
 
     /// Every named latch, and every other latch that is closed.
     pub async fn latches(&self) -> Result<Vec<Latch>, Error> {
-        Ok(call!(self, LatchServiceClient::list_latches, ListLatchesRequest {}).await?.latches)
+        Ok(call!(self, LatchServiceClient::list_latches, ListLatchesRequest {})
+            .await?
+            .latches)
     }
 
     /// The last `limit` changes to one latch or to all, oldest first. Zero is all that are kept.
     pub async fn latch_history(&self, target: Option<Target>, limit: u32) -> Result<Vec<LatchEvent>, Error> {
-        Ok(call!(self, LatchServiceClient::get_history, GetHistoryRequest { target, limit }).await?.events)
+        Ok(call!(
+            self,
+            LatchServiceClient::get_history,
+            GetHistoryRequest { target, limit }
+        )
+        .await?
+        .events)
     }
 
     /// A latch as it is now, and a watch on every later change.
     pub async fn watch_latch(&self, target: Target) -> Result<(Latch, LatchWatch), Error> {
-        let now = call!(self, LatchServiceClient::get_latch, GetLatchRequest { target: Some(target.clone()) }).await?;
-        Ok((now.latch.unwrap_or_default(), LatchWatch::new(self, target, now.revision)))
+        let now = call!(
+            self,
+            LatchServiceClient::get_latch,
+            GetLatchRequest {
+                target: Some(target.clone())
+            }
+        )
+        .await?;
+        Ok((
+            now.latch.unwrap_or_default(),
+            LatchWatch::new(self, target, now.revision),
+        ))
     }
 
     /// Returns once the latch is open, or has been since the call. It outlasts any outage; bound it with a timeout.
@@ -97,7 +138,10 @@ impl Client {
         if latch.open {
             return Ok(());
         }
-        match watch.until(|event| event.open || event.kind() == LatchEventKind::Deleted).await? {
+        match watch
+            .until(|event| event.open || event.kind() == LatchEventKind::Deleted)
+            .await?
+        {
             event if event.open => Ok(()),
             event => Err(Error::NotFound(format!("{target} was deleted by {}", event.by))),
         }
@@ -131,8 +175,15 @@ pub struct LatchWatch {
 
 impl LatchWatch {
     pub(crate) fn new(client: &Client, target: Target, after_revision: u64) -> LatchWatch {
-        let request = WatchLatchRequest { target: Some(target), after_revision };
-        LatchWatch { request, stream: Resumable::new(&client.connection), unread: VecDeque::new() }
+        let request = WatchLatchRequest {
+            target: Some(target),
+            after_revision,
+        };
+        LatchWatch {
+            request,
+            stream: Resumable::new(&client.connection),
+            unread: VecDeque::new(),
+        }
     }
 
     /// The next change. After [`Error::Unavailable`], or if the future is dropped, the next call loses nothing.

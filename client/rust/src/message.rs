@@ -29,7 +29,10 @@ pub struct Message(pub(crate) v1::Message);
 impl Message {
     /// A message with this body: any bytes, up to 8 MiB.
     pub fn new(body: impl Into<Bytes>) -> Message {
-        Message(v1::Message { body: body.into(), ..Default::default() })
+        Message(v1::Message {
+            body: body.into(),
+            ..Default::default()
+        })
     }
 
     /// Replaces the body.

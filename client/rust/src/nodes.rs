@@ -35,19 +35,38 @@ impl Client {
     /// What is wrong or badly tuned, worst first, as `latchq doctor` prints it. A hold with no timer is reported once
     /// it is `hold_age` old, by default 30 minutes.
     pub async fn diagnose(&self, hold_age: Option<Duration>) -> Result<DiagnoseResponse, Error> {
-        call!(self, ClusterServiceClient::diagnose, DiagnoseRequest { hold_age_ms: hold_age.map(millis) }).await
+        call!(
+            self,
+            ClusterServiceClient::diagnose,
+            DiagnoseRequest {
+                hold_age_ms: hold_age.map(millis)
+            }
+        )
+        .await
     }
 
     /// Whether the node that answers is a caught-up voter that knows a leader. It needs no token.
     pub async fn is_ready(&self) -> Result<bool, Error> {
-        Ok(call!(self, HealthClient::check, tonic_health::pb::HealthCheckRequest::default()).await?.status()
+        Ok(call!(
+            self,
+            HealthClient::check,
+            tonic_health::pb::HealthCheckRequest::default()
+        )
+        .await?
+        .status()
             == ServingStatus::Serving)
     }
 
     /// Takes a node out of the cluster for good. It is refused if the rest would have no quorum.
     pub async fn remove_node(&self, node: &str) -> Result<(), Error> {
         let was_member = self.status().await?.nodes.iter().any(|member| member.name == node);
-        match call!(self, ClusterServiceClient::remove_node, RemoveNodeRequest { node: node.to_owned() }).await {
+        match call!(
+            self,
+            ClusterServiceClient::remove_node,
+            RemoveNodeRequest { node: node.to_owned() }
+        )
+        .await
+        {
             // An earlier try got through.
             Err(Error::NotFound(_)) if was_member => Ok(()),
             removed => removed.map(drop),
@@ -56,13 +75,23 @@ impl Client {
 
     /// Hands the leadership to a node, or to the follower that is furthest along, and returns the new leader's name.
     pub async fn transfer_leader(&self, node: Option<&str>) -> Result<String, Error> {
-        let request = TransferLeaderRequest { node: node.unwrap_or_default().to_owned() };
-        Ok(call!(self, ClusterServiceClient::transfer_leader, request).await?.leader)
+        let request = TransferLeaderRequest {
+            node: node.unwrap_or_default().to_owned(),
+        };
+        Ok(call!(self, ClusterServiceClient::transfer_leader, request)
+            .await?
+            .leader)
     }
 
     /// Fails with [`Error::Refused`] unless a majority would be up and caught up without this node.
     pub async fn can_stop(&self, node: &str) -> Result<(), Error> {
-        call!(self, ClusterServiceClient::can_stop, CanStopRequest { node: node.to_owned() }).await.map(drop)
+        call!(
+            self,
+            ClusterServiceClient::can_stop,
+            CanStopRequest { node: node.to_owned() }
+        )
+        .await
+        .map(drop)
     }
 
     /// Writes a backup that holds everything confirmed before the call. `progress` sees the bytes written, and about

@@ -16,9 +16,18 @@ impl Client {
     /// Prepares a pause of all the targets in one atomic step. Await it to take the hold and drain.
     pub fn pause(&self, targets: impl IntoIterator<Item = Target>) -> Pause {
         let owner = self.owner.clone();
-        let request =
-            PauseRequest { targets: targets.into_iter().collect(), owner, no_wait: true, ..Default::default() };
-        Pause { client: self.clone(), request, timeout: None, allow_lost: false }
+        let request = PauseRequest {
+            targets: targets.into_iter().collect(),
+            owner,
+            no_wait: true,
+            ..Default::default()
+        };
+        Pause {
+            client: self.clone(),
+            request,
+            timeout: None,
+            allow_lost: false,
+        }
     }
 
     /// Releases the named holds, or with none the owner's own, in one atomic step. Other holds stay; the response
@@ -101,8 +110,11 @@ impl Pause {
     /// Gives the hold a name that no other has, unless it has been named.
     pub fn own_hold(mut self) -> Pause {
         if self.request.hold.is_empty() {
-            self.request.hold =
-                format!("{}-{:08x}", latchq_limits::to_name(&self.request.owner), rand::random::<u32>());
+            self.request.hold = format!(
+                "{}-{:08x}",
+                latchq_limits::to_name(&self.request.owner),
+                rand::random::<u32>()
+            );
         }
         self
     }
@@ -133,7 +145,11 @@ impl Pause {
 
     /// The name that the hold will have.
     pub fn hold_name(&self) -> &str {
-        if self.request.hold.is_empty() { &self.request.owner } else { &self.request.hold }
+        if self.request.hold.is_empty() {
+            &self.request.owner
+        } else {
+            &self.request.hold
+        }
     }
 
     /// Takes the hold and returns at its commit. Nothing more is granted, and handlers may still be running.
@@ -141,7 +157,11 @@ impl Pause {
         self.request.hold = self.hold_name().to_owned();
         let sent = Instant::now();
         let revision = self.send(false).await?.revision;
-        Ok(Held { pause: self, revision, sent })
+        Ok(Held {
+            pause: self,
+            revision,
+            sent,
+        })
     }
 
     /// Takes a hold of its own, drains, runs `work`, and releases the hold only if `work` succeeds. If the hold is
@@ -177,7 +197,11 @@ impl Pause {
         call!(
             self.client,
             LatchServiceClient::pause,
-            PauseRequest { request_id: request_id(), renew, ..self.request.clone() }
+            PauseRequest {
+                request_id: request_id(),
+                renew,
+                ..self.request.clone()
+            }
         )
         .await
     }
@@ -256,7 +280,12 @@ impl Held {
     /// Runs `work` while keeping the hold alive. If the hold is released, or cannot be renewed in time, `work` is
     /// dropped.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let releases = self.pause.request.targets.iter().map(|target| Box::pin(self.watch_for_release(target)));
+        let releases = self
+            .pause
+            .request
+            .targets
+            .iter()
+            .map(|target| Box::pin(self.watch_for_release(target)));
         tokio::select! {
             biased;
             (error, ..) = select_all(releases) => Err(error),
@@ -267,7 +296,10 @@ impl Held {
 
     /// Releases this hold. The response lists any others that keep a target closed.
     pub async fn release(&self) -> Result<ResumeResponse, Error> {
-        self.pause.client.resume(self.pause.request.targets.clone(), &[self.name()]).await
+        self.pause
+            .client
+            .resume(self.pause.request.targets.clone(), &[self.name()])
+            .await
     }
 
     async fn watch_for_release(&self, target: &Target) -> Error {
@@ -275,7 +307,10 @@ impl Held {
             event.kind() == LatchEventKind::Deleted
                 || (event.hold == self.name() && event.kind() != LatchEventKind::Held)
         };
-        match LatchWatch::new(&self.pause.client, target.clone(), self.revision).until(ends_hold).await {
+        match LatchWatch::new(&self.pause.client, target.clone(), self.revision)
+            .until(ends_hold)
+            .await
+        {
             Ok(event) => self.lost(format_args!("on {target} was released by {}", event.by)),
             Err(error) => error,
         }

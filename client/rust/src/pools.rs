@@ -9,7 +9,9 @@ use crate::{Client, Error};
 impl Client {
     /// The pool of every registered worker.
     pub async fn pools(&self) -> Result<Vec<Pool>, Error> {
-        Ok(call!(self, ClusterServiceClient::list_pools, ListPoolsRequest {}).await?.pools)
+        Ok(call!(self, ClusterServiceClient::list_pools, ListPoolsRequest {})
+            .await?
+            .pools)
     }
 
     /// Changes the limits of a worker's pool, or of one consumer in it. It interrupts no handler, and stays with the
@@ -31,8 +33,12 @@ impl Client {
     /// # Ok(node.stop().await?) }
     /// ```
     pub async fn set_pool(&self, worker: &str, change: PoolOverride, reset: bool) -> Result<(), Error> {
-        let request =
-            SetPoolRequest { request_id: request_id(), worker: worker.to_owned(), change: Some(change), reset };
+        let request = SetPoolRequest {
+            request_id: request_id(),
+            worker: worker.to_owned(),
+            change: Some(change),
+            reset,
+        };
         call!(self, ClusterServiceClient::set_pool, request).await.map(drop)
     }
 }

@@ -22,10 +22,14 @@ impl Client {
 
     /// A queue's counts, settings and consumers, and what blocks it.
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
-        Ok(call!(self, QueueServiceClient::get_queue, GetQueueRequest { queue: name.to_owned() })
-            .await?
-            .queue
-            .unwrap_or_default())
+        Ok(call!(
+            self,
+            QueueServiceClient::get_queue,
+            GetQueueRequest { queue: name.to_owned() }
+        )
+        .await?
+        .queue
+        .unwrap_or_default())
     }
 
     /// Changes the settings that are present, and makes the queue if need be. Zero clears a limit.
@@ -46,15 +50,29 @@ impl Client {
     /// # Ok(node.stop().await?) }
     /// ```
     pub async fn set_queue(&self, name: &str, settings: QueueSettings) -> Result<Queue, Error> {
-        let request = SetQueueRequest { request_id: request_id(), queue: name.to_owned(), settings: Some(settings) };
-        Ok(call!(self, QueueServiceClient::set_queue, request).await?.queue.unwrap_or_default())
+        let request = SetQueueRequest {
+            request_id: request_id(),
+            queue: name.to_owned(),
+            settings: Some(settings),
+        };
+        Ok(call!(self, QueueServiceClient::set_queue, request)
+            .await?
+            .queue
+            .unwrap_or_default())
     }
 
     /// The first waiting messages, up to 1,000. It changes nothing.
     pub async fn peek(&self, queue: &str, limit: u32) -> Result<Vec<StoredMessage>, Error> {
-        Ok(call!(self, QueueServiceClient::peek_queue, PeekQueueRequest { queue: queue.to_owned(), limit })
-            .await?
-            .messages)
+        Ok(call!(
+            self,
+            QueueServiceClient::peek_queue,
+            PeekQueueRequest {
+                queue: queue.to_owned(),
+                limit
+            }
+        )
+        .await?
+        .messages)
     }
 
     /// Removes the messages that wait. Those in a worker's hands and the dead letters stay.
@@ -69,9 +87,15 @@ impl Client {
 
     /// A queue's dead letters, counted by reason and error.
     pub async fn dead_summary(&self, queue: &str) -> Result<Vec<DeadGroup>, Error> {
-        Ok(call!(self, QueueServiceClient::summarize_dead, SummarizeDeadRequest { queue: queue.to_owned() })
-            .await?
-            .groups)
+        Ok(call!(
+            self,
+            QueueServiceClient::summarize_dead,
+            SummarizeDeadRequest {
+                queue: queue.to_owned()
+            }
+        )
+        .await?
+        .groups)
     }
 
     /// One page of the dead letters with ids above `after_id`. The filter's limit applies to the page.
@@ -84,7 +108,11 @@ impl Client {
         call!(
             self,
             QueueServiceClient::list_dead,
-            ListDeadRequest { queue: queue.to_owned(), filter: Some(filter), after_id }
+            ListDeadRequest {
+                queue: queue.to_owned(),
+                filter: Some(filter),
+                after_id
+            }
         )
         .await
     }
@@ -127,14 +155,24 @@ impl Client {
         filter: Option<DeadFilter>,
         rate: Option<Rate>,
     ) -> Result<Job, Error> {
-        let request =
-            StartJobRequest { request_id: request_id(), queue: queue.to_owned(), kind: kind.into(), filter, rate };
-        Ok(Job { client: self.clone(), job_id: call!(self, QueueServiceClient::start_job, request).await?.job_id })
+        let request = StartJobRequest {
+            request_id: request_id(),
+            queue: queue.to_owned(),
+            kind: kind.into(),
+            filter,
+            rate,
+        };
+        Ok(Job {
+            client: self.clone(),
+            job_id: call!(self, QueueServiceClient::start_job, request).await?.job_id,
+        })
     }
 
     /// Every topic, with its queues.
     pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
-        Ok(call!(self, QueueServiceClient::list_topics, ListTopicsRequest {}).await?.topics)
+        Ok(call!(self, QueueServiceClient::list_topics, ListTopicsRequest {})
+            .await?
+            .topics)
     }
 
     /// Sends a topic's later messages to a queue too. Makes either if need be.
@@ -154,13 +192,21 @@ impl Client {
     /// # Ok(node.stop().await?) }
     /// ```
     pub async fn subscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
-        let request = SubscribeRequest { request_id: request_id(), topic: topic.to_owned(), queue: queue.to_owned() };
+        let request = SubscribeRequest {
+            request_id: request_id(),
+            topic: topic.to_owned(),
+            queue: queue.to_owned(),
+        };
         call!(self, QueueServiceClient::subscribe, request).await.map(drop)
     }
 
     /// Stops sending a topic's messages to a queue.
     pub async fn unsubscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
-        let request = UnsubscribeRequest { request_id: request_id(), topic: topic.to_owned(), queue: queue.to_owned() };
+        let request = UnsubscribeRequest {
+            request_id: request_id(),
+            topic: topic.to_owned(),
+            queue: queue.to_owned(),
+        };
         call!(self, QueueServiceClient::unsubscribe, request).await.map(drop)
     }
 
@@ -169,7 +215,10 @@ impl Client {
         call!(
             self,
             QueueServiceClient::delete_topic,
-            DeleteTopicRequest { request_id: request_id(), topic: topic.to_owned() }
+            DeleteTopicRequest {
+                request_id: request_id(),
+                topic: topic.to_owned()
+            }
         )
         .await
         .map(drop)
@@ -186,8 +235,17 @@ impl Job {
     /// Waits for the end, and returns how many messages the job handled. `progress` sees that count every second.
     pub async fn finish(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
         loop {
-            match call!(self.client, QueueServiceClient::wait_job, WaitJobRequest { job_id: self.job_id }).await? {
-                WaitJobResponse { messages, finished: true } => return Ok(messages),
+            match call!(
+                self.client,
+                QueueServiceClient::wait_job,
+                WaitJobRequest { job_id: self.job_id }
+            )
+            .await?
+            {
+                WaitJobResponse {
+                    messages,
+                    finished: true,
+                } => return Ok(messages),
                 WaitJobResponse { messages, .. } => progress(messages),
             }
         }

@@ -57,7 +57,10 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if crate::logs::are_json() {
         tracing::error!("{error:#}{advice}");
     } else {
-        advise!("error: {}{advice}", format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n"));
+        advise!(
+            "error: {}{advice}",
+            format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n")
+        );
     }
     let exit = match (error.downcast_ref(), error.downcast_ref()) {
         (Some(Failure(exit, _)), _) => *exit,

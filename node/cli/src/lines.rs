@@ -20,7 +20,10 @@ pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec
     let (batches, received) = mpsc::channel(2);
     // Not a blocking task, because the runtime would wait for one that is stuck on stdin.
     std::thread::spawn(move || {
-        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let decoded = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source);
         let (mut reader, mut batch) = (BufReader::with_capacity(BUFFER_BYTES, decoded), Vec::new());
         for number in 1.. {
             // The next read may wait, so what is in hand goes first.
@@ -30,10 +33,17 @@ pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec
             match next_line(&mut reader) {
                 Ok(None) => return,
                 Ok(Some(text)) if text.trim_ascii().is_empty() => {}
-                Ok(Some(text)) => batch.push(Line { number, text: text.into() }),
+                Ok(Some(text)) => batch.push(Line {
+                    number,
+                    text: text.into(),
+                }),
                 Err(error) => {
                     let error = io::Error::new(error.kind(), format!("line {number}: {error}"));
-                    return drop(batches.blocking_send(Ok(batch)).and_then(|()| batches.blocking_send(Err(error))));
+                    return drop(
+                        batches
+                            .blocking_send(Ok(batch))
+                            .and_then(|()| batches.blocking_send(Err(error))),
+                    );
                 }
             }
         }
@@ -43,7 +53,11 @@ pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec
 
 fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
-    if reader.take(limits::BODY_BYTES as u64 + 2).read_until(b'\n', &mut line)? == 0 {
+    if reader
+        .take(limits::BODY_BYTES as u64 + 2)
+        .read_until(b'\n', &mut line)?
+        == 0
+    {
         return Ok(None);
     }
     line.pop_if(|last| *last == b'\n');

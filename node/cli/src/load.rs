@@ -13,7 +13,10 @@ pub struct Noise {
 
 impl Noise {
     pub fn new(size: usize) -> Noise {
-        Noise { bytes: rand::random_iter::<u8>().take(NOISE_BYTES + size).collect(), size }
+        Noise {
+            bytes: rand::random_iter::<u8>().take(NOISE_BYTES + size).collect(),
+            size,
+        }
     }
 
     pub fn message(&self, nth: u64) -> Message {

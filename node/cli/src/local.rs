@@ -47,8 +47,9 @@ impl LocalCluster {
     /// Plans nodes `n1`, `n2`, … on consecutive ports from `first`, with their data and logs under `dir`.
     pub fn plan(program: &Path, dir: &Path, count: u16, first: SocketAddr) -> LocalCluster {
         let at = |offset: u16| SocketAddr::new(first.ip(), first.port().saturating_add(offset));
-        let peers: Vec<_> =
-            (0..count).map(|index| format!("n{}={}", index + 1, at(PEER_PORT_OFFSET + index))).collect();
+        let peers: Vec<_> = (0..count)
+            .map(|index| format!("n{}={}", index + 1, at(PEER_PORT_OFFSET + index)))
+            .collect();
         let nodes = (0..count).map(|index| {
             let name = format!("n{}", index + 1);
             LocalNode {
@@ -70,13 +71,19 @@ impl LocalCluster {
 
     /// Makes credentials in `dir`, and has the nodes require them and the clients use the `admin` token.
     pub fn secure(&mut self, dir: &Path) -> Result<()> {
-        let (names, hosts): (Vec<_>, Vec<_>) =
-            self.nodes.iter().map(|node| (node.name.clone(), node.address.ip().to_string())).unzip();
+        let (names, hosts): (Vec<_>, Vec<_>) = self
+            .nodes
+            .iter()
+            .map(|node| (node.name.clone(), node.address.ip().to_string()))
+            .unzip();
         latchq_node::credentials::init(dir, &names, &hosts[..1], false)?;
         let read = |file| std::fs::read_to_string(dir.join(file)).map(Some);
         for node in &mut self.nodes {
             node.flags.extend(["--credentials".into(), dir.into()]);
-            node.access = Access { token: read("admin.token")?, ca: read("ca.pem")? };
+            node.access = Access {
+                token: read("admin.token")?,
+                ca: read("ca.pem")?,
+            };
         }
         Ok(())
     }
@@ -88,13 +95,18 @@ impl LocalCluster {
                 .flat_map(|index| [index, PEER_PORT_OFFSET + index])
                 .all(|offset| TcpListener::bind((Ipv4Addr::LOCALHOST, first + offset)).is_ok())
         };
-        let first = std::iter::repeat_with(|| rand::random_range(20_000..30_000)).take(100).find(is_free);
+        let first = std::iter::repeat_with(|| rand::random_range(20_000..30_000))
+            .take(100)
+            .find(is_free);
         Ok((Ipv4Addr::LOCALHOST, first.context("found no free ports on 127.0.0.1")?).into())
     }
 
     /// Starts every node that is not running, and waits until all follow one leader.
     pub async fn start(&mut self) -> Result<()> {
-        self.nodes.iter_mut().filter(|node| node.running.is_none()).try_for_each(LocalNode::start)?;
+        self.nodes
+            .iter_mut()
+            .filter(|node| node.running.is_none())
+            .try_for_each(LocalNode::start)?;
         let clients: Vec<_> = self.nodes.iter().map(LocalNode::client).collect();
         let formed = futures::future::join_all(clients.iter().map(async |client| {
             let serves = |role| matches!(role, Role::Leader | Role::Follower);
@@ -119,7 +131,11 @@ impl LocalCluster {
         let exits = running.map(|node| {
             Box::pin(async move {
                 let status = node.exit().await?;
-                Ok(format!("{} ended with {status}. {}", node.name, node.output().lines().last().unwrap_or_default()))
+                Ok(format!(
+                    "{} ended with {status}. {}",
+                    node.name,
+                    node.output().lines().last().unwrap_or_default()
+                ))
             })
         });
         futures::future::select_all(exits).await.0
@@ -127,7 +143,11 @@ impl LocalCluster {
 
     /// Every node's client address, as `--server` takes them.
     pub fn addresses(&self) -> String {
-        self.nodes.iter().map(|node| node.address.to_string()).collect::<Vec<_>>().join(",")
+        self.nodes
+            .iter()
+            .map(|node| node.address.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     pub fn client(&self) -> Client {
@@ -140,29 +160,46 @@ impl LocalCluster {
         let asking = async {
             loop {
                 let leader = client.status().await?.leader;
-                if let Some(index) =
-                    self.nodes.iter().position(|node| Some(&node.name) == leader.as_ref() && node.running.is_some())
+                if let Some(index) = self
+                    .nodes
+                    .iter()
+                    .position(|node| Some(&node.name) == leader.as_ref() && node.running.is_some())
                 {
                     return Ok(index);
                 }
             }
         };
-        tokio::time::timeout(FORMATION, asking).await.context("the cluster has no leader")?
+        tokio::time::timeout(FORMATION, asking)
+            .await
+            .context("the cluster has no leader")?
     }
 
     /// Stops the running nodes gracefully.
     pub async fn stop(&mut self) -> Result<()> {
         let running = self.nodes.iter_mut().filter(|node| node.running.is_some());
-        futures::future::try_join_all(running.map(|node| node.end(Signal::SIGTERM))).await.map(drop)
+        futures::future::try_join_all(running.map(|node| node.end(Signal::SIGTERM)))
+            .await
+            .map(drop)
     }
 }
 
 impl LocalNode {
     pub fn start(&mut self) -> Result<()> {
         let mut command = Command::new(&self.program);
-        command.args(["node", "--name", &self.name, "--dir"]).arg(&self.dir).args(&self.peers);
-        command.args(["--listen", &self.address.to_string(), "--peer-listen", &self.peer_address.to_string()]);
-        command.args(&self.flags).envs(self.environment.iter().cloned()).stdin(Stdio::null());
+        command
+            .args(["node", "--name", &self.name, "--dir"])
+            .arg(&self.dir)
+            .args(&self.peers);
+        command.args([
+            "--listen",
+            &self.address.to_string(),
+            "--peer-listen",
+            &self.peer_address.to_string(),
+        ]);
+        command
+            .args(&self.flags)
+            .envs(self.environment.iter().cloned())
+            .stdin(Stdio::null());
         // These may be set for a real node on this machine, and no flag above outranks them.
         for setting in ["ADVERTISE", "CONFIG", "CREDENTIALS", "JOIN", "START_PAUSED"] {
             command.env_remove(format!("LATCHQ_{setting}"));
@@ -176,7 +213,9 @@ impl LocalNode {
             command.stdout(log.try_clone()?).stderr(log);
         }
         let group = ProcessGroup::new()?;
-        let child = group.spawn(&mut command).with_context(|| format!("cannot run {}", self.program.display()))?;
+        let child = group
+            .spawn(&mut command)
+            .with_context(|| format!("cannot run {}", self.program.display()))?;
         self.running = Some((child, group));
         Ok(())
     }
@@ -192,13 +231,21 @@ impl LocalNode {
 
     /// How it ended, if it has just been found to have.
     pub fn try_exit(&mut self) -> Result<Option<ExitStatus>> {
-        let status = self.running.as_mut().map(|(child, _)| child.try_wait()).transpose()?.flatten();
+        let status = self
+            .running
+            .as_mut()
+            .map(|(child, _)| child.try_wait())
+            .transpose()?
+            .flatten();
         self.running.take_if(|_| status.is_some());
         Ok(status)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(nix::sys::signal::kill(Pid::from_raw(self.process_id().context("the node is not running")? as i32), signal)?)
+        Ok(nix::sys::signal::kill(
+            Pid::from_raw(self.process_id().context("the node is not running")? as i32),
+            signal,
+        )?)
     }
 
     /// Sends a signal, and waits for the node to exit.
@@ -208,7 +255,13 @@ impl LocalNode {
     }
 
     pub async fn exit(&mut self) -> Result<ExitStatus> {
-        let status = self.running.as_mut().context("the node is not running")?.0.wait().await?;
+        let status = self
+            .running
+            .as_mut()
+            .context("the node is not running")?
+            .0
+            .wait()
+            .await?;
         self.running = None;
         Ok(status)
     }
@@ -228,12 +281,17 @@ impl LocalNode {
     pub fn peak_memory_bytes(&self) -> Result<u64> {
         let id = self.process_id().context("the node is not running")?;
         let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(1024 * kib.context("its status has no VmHWM")?.trim().parse::<u64>()?)
     }
 
     /// What it has written to its log.
     pub fn output(&self) -> String {
-        self.log.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default()
+        self.log
+            .as_ref()
+            .and_then(|path| std::fs::read_to_string(path).ok())
+            .unwrap_or_default()
     }
 }

@@ -9,7 +9,11 @@ static IS_JSON: AtomicBool = AtomicBool::new(false);
 /// Sends logs to stderr. A service says what it is doing, and other commands only what fails.
 pub fn start(format: LogFormat, is_service: bool) {
     // openraft logs an error for each retry to a peer that is down. The node reports what matters of that itself.
-    let quiet = if is_service { "warn,latchq=info,openraft=off" } else { "error" };
+    let quiet = if is_service {
+        "warn,latchq=info,openraft=off"
+    } else {
+        "error"
+    };
     let filter = EnvFilter::try_from_env("LATCHQ_LOG").unwrap_or_else(|_| quiet.into());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -35,7 +35,13 @@ struct Arguments {
 #[command(next_help_heading = "Global options")]
 struct Global {
     /// The nodes to call; any one serves every call
-    #[arg(long, global = true, env = "LATCHQ_SERVER", value_name = "ADDR[,ADDR…]", default_value = "127.0.0.1:7400")]
+    #[arg(
+        long,
+        global = true,
+        env = "LATCHQ_SERVER",
+        value_name = "ADDR[,ADDR…]",
+        default_value = "127.0.0.1:7400"
+    )]
     server: String,
     /// A file with your token; LATCHQ_TOKEN may hold the token itself
     #[arg(long, global = true, env = "LATCHQ_TOKEN_FILE", value_name = "FILE")]
@@ -56,7 +62,14 @@ impl Global {
         let read = |file: &Option<PathBuf>| file.as_deref().map(latchq_node::read_text).transpose();
         let token =
             read(&self.token_file)?.or_else(|| std::env::var("LATCHQ_TOKEN").ok().filter(|token| !token.is_empty()));
-        Client::with_access(&self.server, &Access { token, ca: read(&self.ca_file)? }).map_err(exit::usage)
+        Client::with_access(
+            &self.server,
+            &Access {
+                token,
+                ca: read(&self.ca_file)?,
+            },
+        )
+        .map_err(exit::usage)
     }
 }
 
@@ -117,7 +130,10 @@ enum Command {
 async fn main() -> ExitCode {
     let Arguments { global, command } = Arguments::parse();
     if !matches!(command, Command::Node(_)) {
-        logs::start(global.log_format.unwrap_or_default(), matches!(command, Command::Work(_)));
+        logs::start(
+            global.log_format.unwrap_or_default(),
+            matches!(command, Command::Work(_)),
+        );
     }
     let result = match command {
         Command::Demo => demo::run().await,

@@ -43,7 +43,9 @@ impl crate::Global {
 /// Text from users, with whatever a terminal would act on written out as escapes.
 pub fn plain(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    text.chars()
+        .flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] })
+        .collect()
 }
 
 pub fn excerpt(text: &str) -> String {
@@ -58,8 +60,14 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    if table.is_empty() { advise!("{if_empty}") } else { say!("{}", table.trim_fmt()) }
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
+    if table.is_empty() {
+        advise!("{if_empty}")
+    } else {
+        say!("{}", table.trim_fmt())
+    }
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -68,7 +76,9 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 
 pub fn byte_progress(total: u64) -> anyhow::Result<indicatif::ProgressBar> {
     let style = indicatif::ProgressStyle::with_template("{bar:30} {bytes} of {total_bytes}, {eta} left")?;
-    Ok(indicatif::ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear))
+    Ok(indicatif::ProgressBar::new(total)
+        .with_style(style)
+        .with_finish(indicatif::ProgressFinish::AndClear))
 }
 
 /// Waits for a purge or a redrive, and reports its count with the verb `done`.
@@ -79,5 +89,7 @@ pub async fn finish_job(global: &crate::Global, job: latchq_client::Job, done: &
         .await;
     spinner.finish_and_clear();
     let messages = finished?;
-    global.print(&json!({ "messages": messages }), || say!("{done} {}", counted(messages, noun)))
+    global.print(&json!({ "messages": messages }), || {
+        say!("{done} {}", counted(messages, noun))
+    })
 }

@@ -13,14 +13,29 @@ fn the_reference_is_current() {
     let mut page = "# CLI reference\n\n<!-- `make test` writes this page from the program's help. -->\n\n".to_owned();
     page += "Durations read `500ms`, `30s`, `10m` or `2h`, and sizes `64KiB` or `1GB`. `none` clears a limit.\n";
     page += "Data goes to stdout, and progress and advice to stderr.\n\n";
-    write!(page, "```text\n{}\n```\n\n## Commands\n\n| Command | What it does |\n|---|---|\n", crate::exit::HELP)
-        .unwrap();
+    write!(
+        page,
+        "```text\n{}\n```\n\n## Commands\n\n| Command | What it does |\n|---|---|\n",
+        crate::exit::HELP
+    )
+    .unwrap();
     for command in program.get_subcommands() {
-        writeln!(page, "| [`{0}`](#latchq-{0}) | {1} |", command.get_name(), command.get_about().unwrap()).unwrap();
+        writeln!(
+            page,
+            "| [`{0}`](#latchq-{0}) | {1} |",
+            command.get_name(),
+            command.get_about().unwrap()
+        )
+        .unwrap();
     }
     page += "\n## Options of every command\n";
-    options(&mut page, program.get_arguments().filter(|argument| argument.is_global_set()));
-    program.get_subcommands_mut().for_each(|command| section(&mut page, command, "##"));
+    options(
+        &mut page,
+        program.get_arguments().filter(|argument| argument.is_global_set()),
+    );
+    program
+        .get_subcommands_mut()
+        .for_each(|command| section(&mut page, command, "##"));
 
     if std::fs::read_to_string(PAGE).ok().as_ref() != Some(&page) {
         std::fs::write(PAGE, page).unwrap();
@@ -29,15 +44,26 @@ fn the_reference_is_current() {
 }
 
 fn section(page: &mut String, command: &mut Command, level: &str) {
-    writeln!(page, "\n{level} {}\n\n{}.", command.get_bin_name().unwrap(), command.get_about().unwrap()).unwrap();
+    writeln!(
+        page,
+        "\n{level} {}\n\n{}.",
+        command.get_bin_name().unwrap(),
+        command.get_about().unwrap()
+    )
+    .unwrap();
     if command.has_subcommands() {
-        return command.get_subcommands_mut().for_each(|command| section(page, command, "###"));
+        return command
+            .get_subcommands_mut()
+            .for_each(|command| section(page, command, "###"));
     }
     let usage = command.render_usage().to_string();
     writeln!(page, "\n```text\n{}\n```", usage.trim_start_matches("Usage: ")).unwrap();
     let own = |argument: &&Arg| !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
     options(page, command.get_arguments().filter(own));
-    command.get_after_help().into_iter().for_each(|notes| writeln!(page, "\n```text\n{notes}\n```").unwrap());
+    command
+        .get_after_help()
+        .into_iter()
+        .for_each(|notes| writeln!(page, "\n```text\n{notes}\n```").unwrap());
 }
 
 fn options<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
@@ -47,14 +73,27 @@ fn options<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
         }
         let mut meaning = argument.get_help().map(|help| format!("{help}.")).unwrap_or_default();
         if argument.get_action().takes_values() {
-            let choices: Vec<_> = argument.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
+            let choices: Vec<_> = argument
+                .get_possible_values()
+                .iter()
+                .map(|it| it.get_name().to_owned())
+                .collect();
             meaning.extend(
                 (!choices.is_empty() && !choices.contains(&"true".to_owned()))
                     .then(|| format!(" One of {}.", choices.join(", "))),
             );
-            meaning.extend(argument.get_default_values().iter().map(|it| format!(" Default: `{}`.", it.display())));
+            meaning.extend(
+                argument
+                    .get_default_values()
+                    .iter()
+                    .map(|it| format!(" Default: `{}`.", it.display())),
+            );
         }
-        meaning.extend(argument.get_env().map(|variable| format!(" Or set `{}`.", variable.display())));
+        meaning.extend(
+            argument
+                .get_env()
+                .map(|variable| format!(" Or set `{}`.", variable.display())),
+        );
         let [name, meaning] = [argument.to_string(), meaning].map(|cell| cell.trim().replace('|', "\\|"));
         writeln!(page, "| `{name}` | {meaning} |").unwrap();
     }

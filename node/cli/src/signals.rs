@@ -7,7 +7,10 @@ pub struct Interrupts([Signal; 2]);
 
 impl Interrupts {
     pub fn catch() -> std::io::Result<Interrupts> {
-        Ok(Interrupts([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Interrupts([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     pub async fn next(&mut self) {

@@ -19,11 +19,14 @@ pub fn duration_ms(text: &str) -> Result<u64, String> {
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
-    text.parse::<ByteSize>().map(|size| size.0).map_err(|_| "write a size, as in 128, 64KiB or 1GB".to_owned())
+    text.parse::<ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| "write a size, as in 128, 64KiB or 1GB".to_owned())
 }
 
 pub fn count<N: std::str::FromStr>(text: &str) -> Result<N, String> {
-    text.parse().map_err(|_| "write a whole number that is not too large".to_owned())
+    text.parse()
+        .map_err(|_| "write a whole number that is not too large".to_owned())
 }
 
 /// A limit, of which `none` is the API's zero. A zero of the user's might mean either "nothing" or "no limit".
@@ -75,12 +78,19 @@ pub struct Targets {
 
 impl Targets {
     pub fn list(&self) -> anyhow::Result<Vec<Target>> {
-        let targets = self.queues.iter().map(Target::queue).chain(self.consumers.iter().map(Target::consumer));
-        let targets =
-            targets.chain(self.workers.iter().map(Target::worker)).chain(self.latches.iter().map(Target::latch));
+        let targets = self
+            .queues
+            .iter()
+            .map(Target::queue)
+            .chain(self.consumers.iter().map(Target::consumer));
+        let targets = targets
+            .chain(self.workers.iter().map(Target::worker))
+            .chain(self.latches.iter().map(Target::latch));
         let targets: Vec<_> = targets.chain(self.cluster.then(Target::cluster)).collect();
         if targets.is_empty() {
-            Err(usage("name a QUEUE, or give --consumer, --worker, --latch or --cluster"))
+            Err(usage(
+                "name a QUEUE, or give --consumer, --worker, --latch or --cluster",
+            ))
         } else {
             Ok(targets)
         }

@@ -28,7 +28,11 @@ impl Command {
 impl Handler for Command {
     async fn start(&self) -> Result<Box<dyn Instance>, String> {
         let group = ProcessGroup::new().map_err(|error| error.to_string())?;
-        Ok(Box::new(Slot { program: self.0.clone(), group, fault: None }))
+        Ok(Box::new(Slot {
+            program: self.0.clone(),
+            group,
+            fault: None,
+        }))
     }
 }
 

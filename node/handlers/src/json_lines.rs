@@ -79,12 +79,20 @@ pub(crate) fn write_request(delivery: &Delivery, line: &mut Vec<u8>) {
 
 /// It is public only for the fuzz tests.
 pub fn parse_reply(line: &[u8], message: u64) -> Result<Outcome, Box<dyn Error>> {
-    let Reply { id, outcome, delay, error, publish } = serde_json::from_slice(line)?;
+    let Reply {
+        id,
+        outcome,
+        delay,
+        error,
+        publish,
+    } = serde_json::from_slice(line)?;
     if id.is_some_and(|id| id != message) {
         return Err("it is for another message".into());
     }
     let outcome = match outcome {
-        Verdict::Done => publish.into_iter().try_fold(Outcome::DONE, |outcome, follow_up| follow_up.add_to(outcome))?,
+        Verdict::Done => publish
+            .into_iter()
+            .try_fold(Outcome::DONE, |outcome, follow_up| follow_up.add_to(outcome))?,
         Verdict::Retry => Outcome::retry(error.as_deref().unwrap_or("the handler asked for a retry")),
         Verdict::Snooze => Outcome::snooze(),
         Verdict::Reject => Outcome::reject(error.as_deref().unwrap_or("the handler rejected it")),
@@ -108,7 +116,10 @@ impl FollowUp {
             (None, Some(encoded)) => Message::new(BASE64_STANDARD.decode(encoded)?),
             _ => return Err("a follow-up needs either a body or a body_base64".into()),
         };
-        let message = self.headers.into_iter().fold(message, |message, (name, value)| message.header(name, value));
+        let message = self
+            .headers
+            .into_iter()
+            .fold(message, |message, (name, value)| message.header(name, value));
         Ok(outcome.publish(to, message.key(self.key.unwrap_or_default())))
     }
 }

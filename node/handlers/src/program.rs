@@ -26,7 +26,11 @@ impl Program {
             false => format!("cannot run {name:?}: there is no such program"),
         })?;
         check_interpreter(&path).map_err(|cause| format!("cannot run {name:?}: {cause}"))?;
-        Ok(Program { name, path, arguments: words.collect() })
+        Ok(Program {
+            name,
+            path,
+            arguments: words.collect(),
+        })
     }
 
     pub fn command(&self) -> tokio::process::Command {
@@ -62,5 +66,7 @@ fn check_interpreter(path: &Path) -> Result<(), String> {
         [interpreter, ..] => interpreter,
         [] => "",
     };
-    which::which(interpreter).map(drop).map_err(|_| format!("its interpreter {interpreter:?} is missing"))
+    which::which(interpreter)
+        .map(drop)
+        .map_err(|_| format!("its interpreter {interpreter:?} is missing"))
 }

@@ -76,7 +76,10 @@ impl Process {
         let mut command = program.command();
         command
             .stdin(stdin)
-            .fd_mappings(vec![FdMapping { parent_fd: reply_end.into(), child_fd: REPLY_DESCRIPTOR }])
+            .fd_mappings(vec![FdMapping {
+                parent_fd: reply_end.into(),
+                child_fd: REPLY_DESCRIPTOR,
+            }])
             .map_err(io::Error::other)?;
         let mut child = group.spawn(&mut command)?;
         let requests = pipe::Sender::from_owned_fd(requests.into())?;
@@ -97,7 +100,11 @@ impl Process {
     async fn end(&mut self) -> String {
         self.group.kill();
         let _ = self.child.start_kill();
-        let status = self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        let status = self
+            .child
+            .wait()
+            .await
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
         self.stderr.finish().await;
         self.stderr.error(format_args!("the process ended with {status}"))
     }
@@ -128,8 +135,15 @@ impl Instance for Process {
         self.stderr.forget();
         let mut unsent = &request[..];
         let exchange = async {
-            self.requests.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all_buf(&mut unsent).await?;
-            (&mut self.replies).take(latchq_limits::REPLY_BYTES).read_until(b'\n', &mut reply).await
+            self.requests
+                .as_mut()
+                .ok_or(io::ErrorKind::BrokenPipe)?
+                .write_all_buf(&mut unsent)
+                .await?;
+            (&mut self.replies)
+                .take(latchq_limits::REPLY_BYTES)
+                .read_until(b'\n', &mut reply)
+                .await
         };
         let answered = tokio::select! {
             biased;
@@ -144,7 +158,10 @@ impl Instance for Process {
             Ok(_) => Some("the handler answered one message with more than one line".to_owned()),
             Err(error) => {
                 let start = String::from_utf8_lossy(&reply[..reply.len().min(100)]);
-                Some(format!("the handler's reply {:?} is not valid: {error}", start.trim_end()))
+                Some(format!(
+                    "the handler's reply {:?} is not valid: {error}",
+                    start.trim_end()
+                ))
             }
         };
         // Its replies can no longer be matched to messages, or it is dead already.

@@ -18,7 +18,11 @@ pub(crate) struct Stderr {
 
 impl Stderr {
     pub fn of(child: &mut Child) -> Stderr {
-        Stderr { pipe: child.stderr.take(), buffer: Vec::new(), tail: Vec::new() }
+        Stderr {
+            pipe: child.stderr.take(),
+            buffer: Vec::new(),
+            tail: Vec::new(),
+        }
     }
 
     async fn read_to_end(&mut self) {

@@ -25,20 +25,34 @@ pub struct Url {
 impl Url {
     /// Fails unless `url` is an http or https URL.
     pub fn new(url: &str) -> Result<Url, String> {
-        let url = reqwest::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = reqwest::Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("the url is not valid; write http://HOST:PORT/PATH")?;
         // A redirect would turn the POST into a GET, and a proxy would see every body.
-        let client = Client::builder().redirect(redirect::Policy::none()).no_proxy().connect_timeout(CONNECT_TIMEOUT);
-        let client = client.tls_built_in_root_certs(url.scheme() == "https").build().map_err(describe)?;
+        let client = Client::builder()
+            .redirect(redirect::Policy::none())
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT);
+        let client = client
+            .tls_built_in_root_certs(url.scheme() == "https")
+            .build()
+            .map_err(describe)?;
         Ok(Url { client, url })
     }
 
     async fn post(&self, delivery: Delivery) -> Result<Outcome, reqwest::Error> {
         let value = |text: &str| utf8_percent_encode(text, ESCAPED_IN_VALUES).to_string();
-        let content_type = delivery.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        let content_type = delivery
+            .headers
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
         let content_type = content_type.and_then(|(_, value)| HeaderValue::from_str(value).ok());
         let mut request = (self.client.post(self.url.clone()))
-            .header(CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("application/octet-stream")))
+            .header(
+                CONTENT_TYPE,
+                content_type.unwrap_or(HeaderValue::from_static("application/octet-stream")),
+            )
             .header("latchq-queue", &*delivery.queue)
             .header("latchq-message-id", delivery.id)
             .header("latchq-attempt", delivery.attempt)
@@ -47,13 +61,19 @@ impl Url {
             request = request.header("latchq-key", value(&delivery.key));
         }
         for (name, text) in &delivery.headers {
-            request =
-                request.header(format!("latchq-header-{}", utf8_percent_encode(name, ESCAPED_IN_NAMES)), value(text));
+            request = request.header(
+                format!("latchq-header-{}", utf8_percent_encode(name, ESCAPED_IN_NAMES)),
+                value(text),
+            );
         }
 
         let response = request.body(delivery.body).send().await?;
         let (status, delay) = (response.status(), retry_after(&response));
-        let error = |text: Vec<u8>| format!("HTTP {status}\n{}", String::from_utf8_lossy(&text)).trim_end().to_owned();
+        let error = |text: Vec<u8>| {
+            format!("HTTP {status}\n{}", String::from_utf8_lossy(&text))
+                .trim_end()
+                .to_owned()
+        };
         let text = read_start(response).await;
         Ok(match status {
             status if status.is_success() => Outcome::DONE,
@@ -81,10 +101,12 @@ async fn read_start(mut response: Response) -> Vec<u8> {
 /// `Retry-After` is a number of seconds or a date (RFC 9110, 10.2.3).
 fn retry_after(response: &Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    text.parse()
-        .map(Duration::from_secs)
-        .ok()
-        .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+    text.parse().map(Duration::from_secs).ok().or_else(|| {
+        httpdate::parse_http_date(text)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    })
 }
 
 /// Leaves out the URL, which may hold a secret, and errors are stored where any client can read them.

@@ -53,7 +53,12 @@ pub(crate) struct Place {
 
 impl Place {
     pub fn start(queue: QueueId, line: Line) -> Place {
-        Place { queue, line, rank: 0, last: 0 }
+        Place {
+            queue,
+            line,
+            rank: 0,
+            last: 0,
+        }
     }
 
     fn of(queue: QueueId, line: Line, span: &Span) -> Place {
@@ -64,7 +69,12 @@ impl Place {
             // apart, in `Indexes::wakings`.
             Line::Delayed | Line::Dead => 0,
         };
-        Place { queue, line, rank, last: span.last }
+        Place {
+            queue,
+            line,
+            rank,
+            last: span.last,
+        }
     }
 }
 
@@ -99,21 +109,35 @@ impl Coarse {
     const SECONDS: u32 = 1 << 31;
 
     fn from_ms(ms: u64) -> Coarse {
-        Coarse(if ms < Self::SECONDS.into() { ms as u32 } else { Self::SECONDS | ms.div_ceil(1000) as u32 })
+        Coarse(if ms < Self::SECONDS.into() {
+            ms as u32
+        } else {
+            Self::SECONDS | ms.div_ceil(1000) as u32
+        })
     }
 
     fn ms(self) -> u64 {
-        if self.0 < Self::SECONDS { self.0.into() } else { u64::from(self.0 - Self::SECONDS) * 1000 }
+        if self.0 < Self::SECONDS {
+            self.0.into()
+        } else {
+            u64::from(self.0 - Self::SECONDS) * 1000
+        }
     }
 }
 
 impl Ttl {
     pub fn from_ms(ms: u64) -> Ttl {
-        Ttl { whole: Coarse::from_ms(ms), left: Coarse::from_ms(ms) }
+        Ttl {
+            whole: Coarse::from_ms(ms),
+            left: Coarse::from_ms(ms),
+        }
     }
 
     pub fn renewed(self) -> Ttl {
-        Ttl { left: self.whole, ..self }
+        Ttl {
+            left: self.whole,
+            ..self
+        }
     }
 }
 
@@ -149,7 +173,13 @@ impl Span {
     /// The `count` messages that follow the first `skip`.
     pub fn part(&self, skip: u64, count: u64) -> Span {
         assert!(count > 0 && skip + count <= self.count());
-        Span { last: self.first() + skip + count - 1, run: Run { count: count as u16, ..self.run } }
+        Span {
+            last: self.first() + skip + count - 1,
+            run: Run {
+                count: count as u16,
+                ..self.run
+            },
+        }
     }
 
     pub fn singles(self) -> impl Iterator<Item = Span> {
@@ -185,7 +215,10 @@ impl Machine {
     /// Gives the turn of a finished message's key to the next message with that key.
     pub(crate) fn pass_key(&mut self, queue: QueueId, finished: &Run) {
         let Some(key) = finished.key else { return };
-        let start = Place { rank: key.get(), ..Place::start(queue, Line::Keyed) };
+        let start = Place {
+            rank: key.get(),
+            ..Place::start(queue, Line::Keyed)
+        };
         match self.first_from(start).filter(|(place, _)| place.rank == start.rank) {
             Some((place, _)) => {
                 let next = self.take(place, 1);
@@ -221,7 +254,13 @@ impl Machine {
         let whole = Span { last: place.last, run };
         let taken = whole.part(0, most.min(whole.count()));
         if taken.last != whole.last {
-            self.backlog.insert(place, Run { count: run.count - taken.run.count, ..run });
+            self.backlog.insert(
+                place,
+                Run {
+                    count: run.count - taken.run.count,
+                    ..run
+                },
+            );
         } else {
             if let Some(expires) = run.expires() {
                 self.index.expiries.remove(&(place.queue, expires, place));
@@ -250,11 +289,27 @@ impl Machine {
         if !plain || self.queues[&queue].count(Line::Ready) == 0 {
             return span;
         }
-        let place = Place { last: span.first() - 1, ..Place::of(queue, Line::Ready, &span) };
+        let place = Place {
+            last: span.first() - 1,
+            ..Place::of(queue, Line::Ready, &span)
+        };
         match self.backlog.get(&place).copied() {
-            Some(before) if before == (Run { count: before.count, since: before.since, ..span.run }) => {
+            Some(before)
+                if before
+                    == (Run {
+                        count: before.count,
+                        since: before.since,
+                        ..span.run
+                    }) =>
+            {
                 self.take(place, u64::MAX);
-                Span { last: span.last, run: Run { count: before.count + span.run.count, ..before } }
+                Span {
+                    last: span.last,
+                    run: Run {
+                        count: before.count + span.run.count,
+                        ..before
+                    },
+                }
             }
             _ => span,
         }
@@ -262,20 +317,45 @@ impl Machine {
 
     /// The runs from `start` to the end of its line.
     pub(crate) fn line_from(&self, start: Place) -> impl Iterator<Item = (Place, Span)> {
-        let runs = self.backlog.from(start).map(|(place, run)| (place, Span { last: place.last, run: *run }));
+        let runs = self.backlog.from(start).map(|(place, run)| {
+            (
+                place,
+                Span {
+                    last: place.last,
+                    run: *run,
+                },
+            )
+        });
         runs.take_while(move |(place, _)| (place.queue, place.line) == (start.queue, start.line))
     }
 
     pub(crate) fn first_from(&self, start: Place) -> Option<(Place, Span)> {
         let (place, run) = self.backlog.ceiling(start)?;
-        ((place.queue, place.line) == (start.queue, start.line))
-            .then_some((place, Span { last: place.last, run: *run }))
+        ((place.queue, place.line) == (start.queue, start.line)).then_some((
+            place,
+            Span {
+                last: place.last,
+                run: *run,
+            },
+        ))
     }
 
     /// A queue's delayed runs, by due time.
     pub(crate) fn delayed(&self, queue: QueueId) -> impl Iterator<Item = (Time, Place)> {
-        let wakings = self.index.wakings.from((queue, Time(0), 0)).take_while(move |((other, ..), _)| *other == queue);
-        wakings.map(move |((_, due, last), _)| (due, Place { last, ..Place::start(queue, Line::Delayed) }))
+        let wakings = self
+            .index
+            .wakings
+            .from((queue, Time(0), 0))
+            .take_while(move |((other, ..), _)| *other == queue);
+        wakings.map(move |((_, due, last), _)| {
+            (
+                due,
+                Place {
+                    last,
+                    ..Place::start(queue, Line::Delayed)
+                },
+            )
+        })
     }
 
     pub(crate) fn wake_delayed(&mut self, queue: QueueId) -> usize {
@@ -290,8 +370,14 @@ impl Machine {
     }
 
     fn first_expiring(&self, queue: QueueId) -> Option<(Time, Place)> {
-        let first = self.index.expiries.range((queue, Time(0), Place::start(queue, Line::Keyed))..).next();
-        first.filter(|(other, ..)| *other == queue).map(|(_, at, place)| (*at, *place))
+        let first = self
+            .index
+            .expiries
+            .range((queue, Time(0), Place::start(queue, Line::Keyed))..)
+            .next();
+        first
+            .filter(|(other, ..)| *other == queue)
+            .map(|(_, at, place)| (*at, *place))
     }
 
     pub(crate) fn first_expiry(&self, queue: QueueId) -> Option<Time> {
@@ -311,7 +397,9 @@ impl Machine {
 
     pub(crate) fn index_backlog(&mut self) {
         for (place, run) in self.backlog.iter().filter(|(place, _)| place.line != Line::Dead) {
-            self.index.expiries.extend(run.expires().map(|expires| (place.queue, expires, place)));
+            self.index
+                .expiries
+                .extend(run.expires().map(|expires| (place.queue, expires, place)));
             if place.line == Line::Delayed {
                 self.index.wakings.insert((place.queue, run.since, place.last), ());
             }

@@ -66,7 +66,10 @@ impl Machine {
                 ([TOTALS], [version, ..]) => return Err(Fault::UnknownVersion(*version)),
                 ([tag @ 1..=u8::MAX, key @ ..], value) => {
                     let mut tables = machine.tables();
-                    tables.get_mut(usize::from(tag - 1)).ok_or(Fault::UnknownRecord)?.load(key, value)?;
+                    tables
+                        .get_mut(usize::from(tag - 1))
+                        .ok_or(Fault::UnknownRecord)?
+                        .load(key, value)?;
                 }
                 _ => return Err(Fault::UnknownRecord),
             }

@@ -68,6 +68,9 @@ impl<M: AsRef<[u8]>> FromIterator<M> for Chunk {
             data.extend_from_slice(message.as_ref());
             ends.push(data.len() as u32);
         }
-        Self { ends, data: data.freeze() }
+        Self {
+            ends,
+            data: data.freeze(),
+        }
     }
 }

@@ -206,8 +206,13 @@ pub struct Options {
 }
 
 impl Options {
-    pub const PLAIN: Options =
-        Options { priority: latchq_limits::DEFAULT_PRIORITY, key: None, dedup: None, delay_ms: 0, ttl_ms: 0 };
+    pub const PLAIN: Options = Options {
+        priority: latchq_limits::DEFAULT_PRIORITY,
+        key: None,
+        dedup: None,
+        delay_ms: 0,
+        ttl_ms: 0,
+    };
 
     pub fn hash_key(key: &str) -> Option<NonZeroU64> {
         (!key.is_empty()).then(|| NonZeroU64::MIN | xxhash_rust::xxh3::xxh3_64(key.as_bytes()))

@@ -25,7 +25,10 @@ impl Machine {
 
     /// Forgets up to `most` dedup ids that were published by `cutoff`, and returns how many.
     pub(crate) fn forget_dedup_ids(&mut self, queue: QueueId, cutoff: Time, most: usize) -> usize {
-        let old = self.dedup_ids.from((queue, Time(0), 0)).take_while(|(key, _)| key.0 == queue && key.1 <= cutoff);
+        let old = self
+            .dedup_ids
+            .from((queue, Time(0), 0))
+            .take_while(|(key, _)| key.0 == queue && key.1 <= cutoff);
         let old: Vec<_> = old.take(most).map(|(key, dedup)| (key, *dedup)).collect();
         for (key, dedup) in &old {
             self.dedup_ids.remove(key);

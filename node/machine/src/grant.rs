@@ -39,8 +39,9 @@ impl Machine {
         if self.queues[&subscription.queue].settings.is_limited() {
             return free_slots;
         }
-        let by_bytes =
-            limits::PREFETCH_BYTES.saturating_sub(subscription.live_bytes).div_ceil(bytes_each.max(1).into());
+        let by_bytes = limits::PREFETCH_BYTES
+            .saturating_sub(subscription.live_bytes)
+            .div_ceil(bytes_each.max(1).into());
         free_slots.max(by_bytes.min(subscription.window.saturating_sub(subscription.live).into()))
     }
 
@@ -69,28 +70,51 @@ impl Machine {
     fn in_turn(&self, queue: QueueId) -> impl Iterator<Item = SubscriptionId> {
         let first = (queue, SubscriptionId::default());
         let turn = (queue, self.queues[&queue].turn);
-        let last = (queue, SubscriptionId { worker: WorkerId(u64::MAX), index: u16::MAX });
+        let last = (
+            queue,
+            SubscriptionId {
+                worker: WorkerId(u64::MAX),
+                index: u16::MAX,
+            },
+        );
         let hungry = &self.index.hungry;
-        hungry.range((Excluded(turn), Included(last))).chain(hungry.range(first..=turn)).map(|(_, id)| *id)
+        hungry
+            .range((Excluded(turn), Included(last)))
+            .chain(hungry.range(first..=turn))
+            .map(|(_, id)| *id)
     }
 
     /// How many messages the queue's limits let out now.
     pub(crate) fn allowance(&self, id: QueueId) -> u64 {
         let queue = &self.queues[&id];
-        let by_count = queue.settings.max_in_flight.map(|max| u64::from(max.get()).saturating_sub(queue.in_flight));
+        let by_count = queue
+            .settings
+            .max_in_flight
+            .map(|max| u64::from(max.get()).saturating_sub(queue.in_flight));
         let by_rate = queue.settings.rate.map(|rate| queue.pace.allowance(rate, self.now()));
         by_count.into_iter().chain(by_rate).min().unwrap_or(u64::MAX)
     }
 
     pub(crate) fn grant(&mut self, id: QueueId) {
-        let Some(queue) = self.queues.get(&id).filter(|queue| queue.ready() > 0 && queue.purges == 0) else { return };
+        let Some(queue) = self
+            .queues
+            .get(&id)
+            .filter(|queue| queue.ready() > 0 && queue.purges == 0)
+        else {
+            return;
+        };
         let suspects = queue.count(Line::Suspect);
         let allowance = self.allowance(id);
         let mut left = allowance;
 
         // A worker holds one suspect at a time, so that a message that kills workers takes no other suspect with it.
         for _ in 0..suspects.min(left) {
-            let Some(taker) = self.in_turn(id).find(|taker| !self.workers[&taker.worker].holds_suspect) else { break };
+            let Some(taker) = self
+                .in_turn(id)
+                .find(|taker| !self.workers[&taker.worker].holds_suspect)
+            else {
+                break;
+            };
             if self.grant_from(Line::Suspect, id, taker, 1) == 0 {
                 break;
             }
@@ -105,7 +129,9 @@ impl Machine {
             }
             // A serial handler has no work beside a suspect, and keeps queue order by taking the suspects first.
             let has_suspects = self.queues[&id].count(Line::Suspect) > 0;
-            let takers = self.in_turn(id).filter(|taker| !has_suspects || self.subscription(*taker).slots > 1);
+            let takers = self
+                .in_turn(id)
+                .filter(|taker| !has_suspects || self.subscription(*taker).slots > 1);
             let takers: Vec<_> = takers.take(offer as usize).collect();
             let share = offer.div_ceil(takers.len().max(1) as u64);
             let before = left;
@@ -147,12 +173,24 @@ impl Machine {
             let span = self.take(place, room);
             granted += span.count();
             self.totals.last_token += span.count();
-            let delivery = Delivery { queue, subscription: taker.index, span, typical_bytes, granted: self.now() };
+            let delivery = Delivery {
+                queue,
+                subscription: taker.index,
+                span,
+                typical_bytes,
+                granted: self.now(),
+            };
             self.deliveries.insert((taker.worker, self.totals.last_token), delivery);
             let subscription = self.subscription_mut(taker);
             subscription.live += u32::from(span.run.count);
             subscription.live_bytes += span.count() * u64::from(typical_bytes);
-            self.digest([taker.worker.0, queue.0.into(), span.last, span.count(), span.run.attempts.into()]);
+            self.digest([
+                taker.worker.0,
+                queue.0.into(),
+                span.last,
+                span.count(),
+                span.run.attempts.into(),
+            ]);
         }
         if granted > 0 {
             let queue = &mut self.queues[&queue];

@@ -75,14 +75,25 @@ impl Machine {
                 self.unlist_queue(queue)?;
                 Place::start(queue, Line::Keyed)
             }
-            JobKind::PurgeDead(filter) | JobKind::Redrive(filter, _) => {
-                Place { last: filter.id.unwrap_or(0), ..Place::start(queue, Line::Dead) }
-            }
+            JobKind::PurgeDead(filter) | JobKind::Redrive(filter, _) => Place {
+                last: filter.id.unwrap_or(0),
+                ..Place::start(queue, Line::Dead)
+            },
         };
         self.totals.last_job += 1;
         let (id, last_id) = (JobId(self.totals.last_job), self.queues[&queue].last_id);
         let (pace, progress) = (Pace::default(), JobProgress::default());
-        self.jobs.insert(id, Job { kind, started: self.now(), last_id, cursor, pace, progress });
+        self.jobs.insert(
+            id,
+            Job {
+                kind,
+                started: self.now(),
+                last_id,
+                cursor,
+                pace,
+                progress,
+            },
+        );
         self.step_job(id);
         Ok(id)
     }
@@ -94,7 +105,10 @@ impl Machine {
             return 1;
         }
         let queue = job.cursor.queue;
-        let gone = self.queues.get(&queue).is_none_or(|queue| queue.deleted && !matches!(job.kind, JobKind::Delete));
+        let gone = self
+            .queues
+            .get(&queue)
+            .is_none_or(|queue| queue.deleted && !matches!(job.kind, JobKind::Delete));
         job.progress.finished = gone
             || match job.kind.clone() {
                 JobKind::Purge => self.step_purge(&mut job),
@@ -106,7 +120,11 @@ impl Machine {
                     self.step_dead(&mut job, &filter, rate, |machine, span| machine.redrive(queue, span))
                 }
             };
-        let next = if job.progress.finished { self.now() + RESULT_KEPT_FOR } else { job.pace.next().max(self.now()) };
+        let next = if job.progress.finished {
+            self.now() + RESULT_KEPT_FOR
+        } else {
+            job.pace.next().max(self.now())
+        };
         self.set_timer(Timer::Job(id), Some(next));
         self.jobs.insert(id, job);
         STEP_RECORDS
@@ -116,10 +134,19 @@ impl Machine {
     fn clear_through(&mut self, job: &mut Job, end: Line) -> bool {
         let queue = job.cursor.queue;
         for _ in 0..STEP_RECORDS {
-            let next = self.backlog.ceiling(job.cursor).filter(|(place, _)| place.queue == queue && place.line <= end);
+            let next = self
+                .backlog
+                .ceiling(job.cursor)
+                .filter(|(place, _)| place.queue == queue && place.line <= end);
             let Some((place, run)) = next else { return true };
-            let span = Span { last: place.last, run: *run };
-            job.cursor = Place { last: place.last + 1, ..place };
+            let span = Span {
+                last: place.last,
+                run: *run,
+            };
+            job.cursor = Place {
+                last: place.last + 1,
+                ..place
+            };
             if span.first() > job.last_id {
                 continue;
             }
@@ -151,7 +178,11 @@ impl Machine {
             self.clear_through(job, Line::Dead) && self.forget_dedup_ids(queue, Time(u64::MAX), STEP_RECORDS) == 0;
         if finished {
             let left = self.queues.remove(&queue).expect("the caller found it");
-            assert_eq!(left.waiting.iter().sum::<u64>(), 0, "a deleted queue still has messages");
+            assert_eq!(
+                left.waiting.iter().sum::<u64>(),
+                0,
+                "a deleted queue still has messages"
+            );
         }
         finished
     }
@@ -167,8 +198,12 @@ impl Machine {
         let now = self.now();
         for _ in 0..STEP_RECORDS {
             let wanted = filter.limit.unwrap_or(u64::MAX) - job.progress.messages;
-            let next = self.first_from(job.cursor).filter(|(_, span)| filter.id.is_none_or(|id| span.first() <= id));
-            let Some((place, span)) = next.filter(|_| wanted > 0) else { return true };
+            let next = self
+                .first_from(job.cursor)
+                .filter(|(_, span)| filter.id.is_none_or(|id| span.first() <= id));
+            let Some((place, span)) = next.filter(|_| wanted > 0) else {
+                return true;
+            };
             if !self.dead_matches(place.queue, &span, filter, job.started) {
                 job.cursor.last = place.last + 1;
                 continue;
@@ -183,7 +218,8 @@ impl Machine {
             };
             job.cursor.last = taken.last + 1;
             job.progress.messages += taken.count();
-            rate.into_iter().for_each(|rate| job.pace.spend(rate, now, taken.count()));
+            rate.into_iter()
+                .for_each(|rate| job.pace.spend(rate, now, taken.count()));
             each(self, taken);
             if filter.id.is_some() {
                 return true;
@@ -209,7 +245,10 @@ impl Machine {
         };
         span.run.since <= filter.until.unwrap_or(asked).min(asked)
             && filter.reason.is_none_or(|reason| span.run.dead == Some(reason))
-            && filter.error.as_ref().is_none_or(|error| headline(self.error(queue, span.last)) == error)
+            && filter
+                .error
+                .as_ref()
+                .is_none_or(|error| headline(self.error(queue, span.last)) == error)
             && filter.within.is_none_or(|within| span.run.since + within >= asked)
             && filter.text.as_deref().is_none_or(mentions)
     }
@@ -218,8 +257,14 @@ impl Machine {
         if dead.run.attempts > 0 {
             self.set_error(queue, dead.last, "");
         }
-        let run =
-            Run { attempts: 0, losses: 0, dead: None, since: self.now(), ttl: dead.run.ttl.renewed(), ..dead.run };
+        let run = Run {
+            attempts: 0,
+            losses: 0,
+            dead: None,
+            since: self.now(),
+            ttl: dead.run.ttl.renewed(),
+            ..dead.run
+        };
         self.enqueue(queue, Span { run, ..dead });
     }
 }

@@ -31,7 +31,8 @@ impl Loss {
     /// The part of the loss that the targets gate.
     pub(crate) fn behind(&self, targets: &[Target]) -> Option<Loss> {
         let mut loss = self.clone();
-        loss.deliveries.retain(|(declared, _)| declared.gates(&self.worker).iter().any(|gate| targets.contains(gate)));
+        loss.deliveries
+            .retain(|(declared, _)| declared.gates(&self.worker).iter().any(|gate| targets.contains(gate)));
         (!loss.deliveries.is_empty()).then_some(loss)
     }
 }
@@ -49,7 +50,15 @@ impl Machine {
         }
         let unsettled = self.received_tokens(subscription.worker);
         let worker = self.workers[&subscription.worker].name.clone();
-        self.losses.insert(id, Loss { worker, at: self.now(), deliveries, unsettled });
+        self.losses.insert(
+            id,
+            Loss {
+                worker,
+                at: self.now(),
+                deliveries,
+                unsettled,
+            },
+        );
         self.set_timer(Timer::Loss(id), Some(self.now() + limits::LOSS_REPORTED_FOR));
     }
 

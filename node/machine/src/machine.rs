@@ -155,7 +155,12 @@ impl Machine {
             Command::Found { start_paused } => self.found(start_paused),
             Command::OpenProducer { producer } => self.open_producer(producer),
             Command::DiskLow { node } => self.totals.disk_low = node,
-            Command::Produce { producer, sequence, confirmed, parts } => {
+            Command::Produce {
+                producer,
+                sequence,
+                confirmed,
+                parts,
+            } => {
                 return self.produce(producer, sequence, confirmed, parts);
             }
             Command::Attach(attach) => self.attach(attach)?,
@@ -171,7 +176,10 @@ impl Machine {
     }
 
     fn check_witness(&self, leaders: Witness) -> Result<(), Fault> {
-        match self.witnesses.binary_search_by_key(&leaders.entries, |witness| witness.entries) {
+        match self
+            .witnesses
+            .binary_search_by_key(&leaders.entries, |witness| witness.entries)
+        {
             Ok(at) if self.witnesses[at] != leaders => Err(Fault::Diverged(leaders.entries)),
             _ => Ok(()),
         }

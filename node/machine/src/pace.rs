@@ -34,7 +34,9 @@ impl Pace {
     }
 
     pub fn allowance(self, rate: Rate, now: Time) -> u64 {
-        (now.0 * NANOS_PER_MS).checked_sub(self.start(now)).map_or(0, |spare| spare / rate.interval_nanos() + 1)
+        (now.0 * NANOS_PER_MS)
+            .checked_sub(self.start(now))
+            .map_or(0, |spare| spare / rate.interval_nanos() + 1)
     }
 
     pub fn spend(&mut self, rate: Rate, now: Time, messages: u64) {

@@ -99,8 +99,10 @@ impl Machine {
         if new == PoolOverride::default() {
             self.pool_overrides.remove(&key);
         } else {
-            let bounds = new
-                .over(configured.flatten().unwrap_or(PoolLimits { max: limits::POOL_SIZE, ..PoolLimits::default() }));
+            let bounds = new.over(configured.flatten().unwrap_or(PoolLimits {
+                max: limits::POOL_SIZE,
+                ..PoolLimits::default()
+            }));
             limits::check_pool(bounds.min, bounds.max).map_err(Refusal::BadPool)?;
             Refusal::check_room(
                 "pool settings",
@@ -119,15 +121,21 @@ impl Machine {
             .find(|id| consumer.is_none_or(|consumer| self.subscription(*id).declared.consumer == consumer))?;
         let stats = self.workers[&id.worker].stats.as_ref();
         let used = stats.and_then(|stats| {
-            if consumer.is_some() { stats.handlers.get(usize::from(id.index)) } else { Some(&stats.pool) }
+            if consumer.is_some() {
+                stats.handlers.get(usize::from(id.index))
+            } else {
+                Some(&stats.pool)
+            }
         });
         Some(used.map(|used| used.configured))
     }
 
     /// The overrides of a worker's pool (with no consumer) and of its consumers.
     pub(crate) fn overrides_of(&self, name: &str) -> Vec<(Option<String>, PoolOverride)> {
-        let overrides =
-            self.pool_overrides.range((name.to_owned(), None)..).take_while(|((worker, _), _)| worker == name);
+        let overrides = self
+            .pool_overrides
+            .range((name.to_owned(), None)..)
+            .take_while(|((worker, _), _)| worker == name);
         overrides.map(|((_, consumer), set)| (consumer.clone(), *set)).collect()
     }
 }

@@ -27,7 +27,14 @@ impl Machine {
             self.forget_idlest_producer();
         }
         let now = self.now();
-        self.producers.insert(id, Producer { sequence: 0, used: now, replies: VecDeque::new() });
+        self.producers.insert(
+            id,
+            Producer {
+                sequence: 0,
+                used: now,
+                replies: VecDeque::new(),
+            },
+        );
         self.index.idle_producers.insert((now, id));
         self.schedule_producers();
     }
@@ -37,7 +44,10 @@ impl Machine {
         if sequence != producer.sequence + 1 && !Bug::NoProducerDedup.is_planted() {
             let earlier = producer.sequence.checked_sub(sequence);
             let reply = earlier.and_then(|earlier| producer.replies.iter().nth_back(earlier as usize));
-            let out_of_sequence = Refusal::OutOfSequence { expected: producer.sequence + 1, got: sequence };
+            let out_of_sequence = Refusal::OutOfSequence {
+                expected: producer.sequence + 1,
+                got: sequence,
+            };
             return reply.cloned().map(Reply::Published).ok_or(out_of_sequence);
         }
         let replies: Arc<[_]> = parts.into_iter().map(|part| self.publish(part)).collect();
@@ -49,13 +59,20 @@ impl Machine {
         producer.used = now;
         producer.sequence = sequence;
         producer.replies.push_back(replies.clone());
-        let unconfirmed = sequence.saturating_sub(confirmed).clamp(1, limits::UNCONFIRMED_BATCHES as u64);
-        producer.replies.drain(..producer.replies.len().saturating_sub(unconfirmed as usize));
+        let unconfirmed = sequence
+            .saturating_sub(confirmed)
+            .clamp(1, limits::UNCONFIRMED_BATCHES as u64);
+        producer
+            .replies
+            .drain(..producer.replies.len().saturating_sub(unconfirmed as usize));
         Ok(Reply::Published(replies))
     }
 
     fn producers_due(&self) -> Option<Time> {
-        self.index.idle_producers.first().map(|(used, _)| *used + limits::PRODUCER_IDLE)
+        self.index
+            .idle_producers
+            .first()
+            .map(|(used, _)| *used + limits::PRODUCER_IDLE)
     }
 
     fn schedule_producers(&mut self) {
@@ -79,6 +96,10 @@ impl Machine {
     }
 
     pub(crate) fn index_producers(&mut self) {
-        self.index.idle_producers = self.producers.iter().map(|(id, producer)| (producer.used, *id)).collect();
+        self.index.idle_producers = self
+            .producers
+            .iter()
+            .map(|(id, producer)| (producer.used, *id))
+            .collect();
     }
 }

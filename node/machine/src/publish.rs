@@ -21,7 +21,11 @@ impl Machine {
         };
         part.chunk.truncate(accepted);
         let placements = if accepted == 0 { Vec::new() } else { self.place(part) };
-        PartReply { accepted: accepted as u32, placements, refusal }
+        PartReply {
+            accepted: accepted as u32,
+            placements,
+            refusal,
+        }
     }
 
     /// Whether the cluster takes new messages. Follow-ups are exempt, since a full cluster must still drain.
@@ -45,8 +49,11 @@ impl Machine {
                 *bytes += part.chunk.bytes() as u64;
             }
         }
-        let place =
-            |part: Part| PartReply { accepted: part.chunk.len() as u32, placements: self.place(part), refusal: None };
+        let place = |part: Part| PartReply {
+            accepted: part.chunk.len() as u32,
+            placements: self.place(part),
+            refusal: None,
+        };
         Ok(parts.into_iter().map(place).collect())
     }
 
@@ -55,7 +62,9 @@ impl Machine {
             Destination::Queue(queue) => (Some(queue.as_str()), None),
             Destination::Topic(topic) => (None, self.topics.get(topic)),
         };
-        queue.into_iter().chain(subscribed.into_iter().flatten().map(|id| self.queues[id].name.as_str()))
+        queue
+            .into_iter()
+            .chain(subscribed.into_iter().flatten().map(|id| self.queues[id].name.as_str()))
     }
 
     /// On a refusal, also says how many of the first messages do fit.
@@ -68,10 +77,16 @@ impl Machine {
                 return Err((0, Refusal::TooLargeForTopic(topic.clone())));
             }
             Destination::Topic(_) => {}
-            Destination::Queue(queue) => self.check_queue_room([queue.as_str()]).map_err(|refusal| (0, refusal))?,
+            Destination::Queue(queue) => self
+                .check_queue_room([queue.as_str()])
+                .map_err(|refusal| (0, refusal))?,
         }
         let overflows = self.receivers(&part.destination).filter_map(|name| {
-            self.overflow(*self.index.queue_ids.get(name)?, part, promised.get(name).copied().unwrap_or_default())
+            self.overflow(
+                *self.index.queue_ids.get(name)?,
+                part,
+                promised.get(name).copied().unwrap_or_default(),
+            )
         });
         overflows.min_by_key(|(fitting, _)| *fitting).map_or(Ok(()), Err)
     }
@@ -79,11 +94,19 @@ impl Machine {
     /// The first message that would take the queue past a limit.
     fn overflow(&self, id: QueueId, part: &Part, promised: (u64, u64)) -> Option<(usize, Refusal)> {
         let queue = &self.queues[&id];
-        let Settings { max_messages, max_bytes, .. } = queue.settings;
+        let Settings {
+            max_messages,
+            max_bytes,
+            ..
+        } = queue.settings;
         max_messages.or(max_bytes)?;
         let (mut messages, mut bytes) = (queue.unfinished() + promised.0, queue.bytes + promised.1);
         (0..part.chunk.len()).find_map(|index| {
-            if part.options.get(index).is_some_and(|options| self.original(id, options).is_some()) {
+            if part
+                .options
+                .get(index)
+                .is_some_and(|options| self.original(id, options).is_some())
+            {
                 return None;
             }
             messages += 1;
@@ -93,7 +116,13 @@ impl Machine {
                 (_, Some(max)) if bytes > max.get() => format!("max_bytes of {max}"),
                 _ => return None,
             };
-            Some((index, Refusal::QueueFull { queue: queue.name.clone(), limit }))
+            Some((
+                index,
+                Refusal::QueueFull {
+                    queue: queue.name.clone(),
+                    limit,
+                },
+            ))
         })
     }
 
@@ -101,11 +130,17 @@ impl Machine {
         match &part.destination {
             Destination::Queue(name) => {
                 let (id, created) = self.ensure_queue(name);
-                vec![Placement { created, ..self.place_in(id, part.chunk, &part.options) }]
+                vec![Placement {
+                    created,
+                    ..self.place_in(id, part.chunk, &part.options)
+                }]
             }
             Destination::Topic(topic) => {
                 let queues = self.topics[topic].clone();
-                queues.into_iter().map(|id| self.place_in(id, part.chunk.clone(), &part.options)).collect()
+                queues
+                    .into_iter()
+                    .map(|id| self.place_in(id, part.chunk.clone(), &part.options))
+                    .collect()
             }
         }
     }
@@ -123,7 +158,11 @@ impl Machine {
             dead: None,
             key: options.key,
             since: Time(now.0 + options.delay_ms),
-            ttl: Ttl::from_ms(if options.ttl_ms > 0 { options.ttl_ms } else { queue_ttl_ms }),
+            ttl: Ttl::from_ms(if options.ttl_ms > 0 {
+                options.ttl_ms
+            } else {
+                queue_ttl_ms
+            }),
         };
 
         let (mut spans, mut duplicates) = (Vec::<Span>::new(), Vec::new());
@@ -145,8 +184,13 @@ impl Machine {
             }
         }
 
-        let whole =
-            Span { last: first_id + count as u64 - 1, run: Run { count: count as u16, ..run_of(&Options::PLAIN) } };
+        let whole = Span {
+            last: first_id + count as u64 - 1,
+            run: Run {
+                count: count as u16,
+                ..run_of(&Options::PLAIN)
+            },
+        };
         for span in spans.into_iter().chain(options.is_empty().then_some(whole)) {
             let joinable = continues_segment && span.first() == first_id;
             let span = if joinable { self.join_previous(id, span) } else { span };
@@ -158,6 +202,11 @@ impl Machine {
         }
         let queue = &mut self.queues[&id];
         queue.published += (count - duplicates.len()) as u64;
-        Placement { queue: queue.name.clone(), created: false, first_id, duplicates }
+        Placement {
+            queue: queue.name.clone(),
+            created: false,
+            first_id,
+            duplicates,
+        }
     }
 }

@@ -102,11 +102,18 @@ pub struct SettingsChange {
 
 impl Machine {
     pub(crate) fn queue_id(&self, name: &str) -> Result<QueueId, Refusal> {
-        self.index.queue_ids.get(name).copied().ok_or_else(|| Refusal::NoSuchTarget(Target::queue(name)))
+        self.index
+            .queue_ids
+            .get(name)
+            .copied()
+            .ok_or_else(|| Refusal::NoSuchTarget(Target::queue(name)))
     }
 
     pub(crate) fn check_queue_room<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), Refusal> {
-        let new = names.into_iter().filter(|name| !self.index.queue_ids.contains_key(*name)).count();
+        let new = names
+            .into_iter()
+            .filter(|name| !self.index.queue_ids.contains_key(*name))
+            .count();
         Refusal::check_room("queues", self.index.queue_ids.len() + new, limits::QUEUES)
     }
 
@@ -117,7 +124,11 @@ impl Machine {
         }
         self.totals.last_queue += 1;
         let id = QueueId(self.totals.last_queue);
-        let queue = Queue { name: name.to_owned(), last_id: self.totals.last_deleted_message, ..Queue::default() };
+        let queue = Queue {
+            name: name.to_owned(),
+            last_id: self.totals.last_deleted_message,
+            ..Queue::default()
+        };
         self.queues.insert(id, queue);
         self.index.queue_ids.insert(name.to_owned(), id);
         (id, true)
@@ -164,7 +175,11 @@ impl Machine {
             return 0;
         }
         self.touched_queues.insert(id);
-        let cutoff = Time(self.now().0.saturating_sub(self.queues[&id].settings.dedup_window.as_millis() as u64));
+        let cutoff = Time(
+            self.now()
+                .0
+                .saturating_sub(self.queues[&id].settings.dedup_window.as_millis() as u64),
+        );
         self.wake_delayed(id) + self.expire_waiting(id) + self.forget_dedup_ids(id, cutoff, STEP_RECORDS)
     }
 
@@ -172,7 +187,9 @@ impl Machine {
         let due = self.queues.get(&id).filter(|queue| !queue.deleted).and_then(|queue| {
             let paced = queue.settings.rate.is_some() && queue.ready() > 0 && queue.pace.next() > self.now();
             // Old dedup ids only take up room, so they go in batches.
-            let dedup = self.oldest_dedup_id(id).map(|at| at + queue.settings.dedup_window + Duration::from_secs(1));
+            let dedup = self
+                .oldest_dedup_id(id)
+                .map(|at| at + queue.settings.dedup_window + Duration::from_secs(1));
             let times = [
                 self.delayed(id).next().map(|(due, _)| due),
                 self.first_expiry(id),

@@ -20,13 +20,21 @@ pub enum Refusal {
     #[error("the limit of {limit} {what} is reached")]
     TooMany { what: String, limit: usize },
     #[error("{target} has no hold named {wanted}; it is held by {}", held_by.join(", "))]
-    NoSuchHold { target: Target, wanted: String, held_by: Vec<String> },
+    NoSuchHold {
+        target: Target,
+        wanted: String,
+        held_by: Vec<String>,
+    },
     #[error("hold {hold} on {target} has expired or was released")]
     HoldLost { target: Target, hold: String },
     #[error("the hold name {hold} belongs to the start of {target}; choose another")]
     ReservedHold { target: Target, hold: String },
     #[error("latch {latch} has no party {party}; it waits for {}", parties.join(", "))]
-    NoSuchParty { latch: String, party: String, parties: Vec<String> },
+    NoSuchParty {
+        latch: String,
+        party: String,
+        parties: Vec<String>,
+    },
     #[error("latch {0} was created with other parties or another timer; use those, or a new name")]
     LatchDiffers(String),
     #[error("{target} is in use by worker {worker}; stop its workers first")]
@@ -51,7 +59,14 @@ pub enum Refusal {
 
 impl Refusal {
     pub(crate) fn check_room(what: &str, wanted: usize, limit: usize) -> Result<(), Refusal> {
-        if wanted > limit { Err(Refusal::TooMany { what: what.to_owned(), limit }) } else { Ok(()) }
+        if wanted > limit {
+            Err(Refusal::TooMany {
+                what: what.to_owned(),
+                limit,
+            })
+        } else {
+            Ok(())
+        }
     }
 }
 

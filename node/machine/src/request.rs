@@ -23,11 +23,16 @@ impl Machine {
         }
         let answer = self.act(action);
         self.requests[ledger].insert(id, answer.clone());
-        let now = RequestId { made: self.now(), nonce: 0 };
+        let now = RequestId {
+            made: self.now(),
+            nonce: 0,
+        };
         // Two for each new one, so that the old go in the end.
         for _ in 0..2 {
             let requests = &mut self.requests[ledger];
-            let Some((oldest, _)) = requests.ceiling(RequestId::default()) else { break };
+            let Some((oldest, _)) = requests.ceiling(RequestId::default()) else {
+                break;
+            };
             if requests.len() > limits::REQUEST_IDS || (is_publish && oldest.made + PUBLISH_RETRIES < now.made) {
                 requests.remove(&oldest);
                 // Never past the present, or a caller whose clock is ahead could lock out all the others.
@@ -39,9 +44,10 @@ impl Machine {
 
     fn act(&mut self, action: Action) -> Answer {
         match action {
-            Action::Publish(part) => {
-                self.check_capacity().and_then(|()| self.publish_all(vec![part])).map(Reply::Published)
-            }
+            Action::Publish(part) => self
+                .check_capacity()
+                .and_then(|()| self.publish_all(vec![part]))
+                .map(Reply::Published),
             Action::Pause(pause) => self.change_latches(|machine| machine.pause(pause)),
             Action::Resume { targets, holds, by } => {
                 self.change_latches(|machine| machine.resume(&targets, &holds, &by))
@@ -58,15 +64,21 @@ impl Machine {
             Action::Subscribe { topic, queue } => self.subscribe(topic, &queue).map(|()| Reply::Done),
             Action::Unsubscribe { topic, queue } => self.unsubscribe(topic, queue).map(|()| Reply::Done),
             Action::DeleteTopic { topic } => self.delete_topic(topic).map(|()| Reply::Done),
-            Action::SetPool { worker, consumer, reset, change } => {
-                self.set_pool(worker, consumer, reset, change).map(|()| Reply::Done)
-            }
+            Action::SetPool {
+                worker,
+                consumer,
+                reset,
+                change,
+            } => self.set_pool(worker, consumer, reset, change).map(|()| Reply::Done),
         }
     }
 
     fn change_latches(&mut self, change: impl FnOnce(&mut Machine) -> Result<(), Refusal>) -> Answer {
         let before = self.revision();
         change(self)?;
-        Ok(Reply::LatchesChanged { revision: self.revision(), changed: self.revision() != before })
+        Ok(Reply::LatchesChanged {
+            revision: self.revision(),
+            changed: self.revision() != before,
+        })
     }
 }

@@ -21,7 +21,14 @@ impl Machine {
         let (hold, owner) = ("restored".to_owned(), "latchq".to_owned());
         let reason = "messages that were done after the copy will run again".to_owned();
         // It is refused only if the cluster's latch is full of holds, and then that is closed anyway.
-        let _ = self.pause(Pause { targets: vec![Target::CLUSTER], hold, owner, reason, lasts: None, renew: false });
+        let _ = self.pause(Pause {
+            targets: vec![Target::CLUSTER],
+            hold,
+            owner,
+            reason,
+            lasts: None,
+            renew: false,
+        });
         for queue in self.touched_queues.take() {
             self.schedule_queue(queue);
         }

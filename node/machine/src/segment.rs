@@ -57,7 +57,9 @@ pub struct Survivors {
 impl Survivors {
     pub fn contains(&self, id: u64) -> bool {
         let offset = id - self.ids.start;
-        self.finished.get(offset as usize / 64).is_none_or(|word| word & (1 << (offset % 64)) == 0)
+        self.finished
+            .get(offset as usize / 64)
+            .is_none_or(|word| word & (1 << (offset % 64)) == 0)
     }
 }
 
@@ -79,7 +81,14 @@ impl Machine {
         });
         let start = open.map_or(first_id, |((_, start), _)| start);
         if start == first_id {
-            let empty = Segment { count: 0, live: 0, kept: 0, bytes: 0, opened: now, finished: Vec::new() };
+            let empty = Segment {
+                count: 0,
+                live: 0,
+                kept: 0,
+                bytes: 0,
+                opened: now,
+                finished: Vec::new(),
+            };
             self.segments.insert((id, start), empty);
         }
         let segment = self.segments.get_mut(&(id, start)).expect("just found or made");
@@ -87,7 +96,12 @@ impl Machine {
         segment.live += count;
         segment.kept += count;
         segment.bytes += bytes;
-        self.effects.bodies.push(BodyChange::Added { queue: id, segment: start, first_id, chunk });
+        self.effects.bodies.push(BodyChange::Added {
+            queue: id,
+            segment: start,
+            first_id,
+            chunk,
+        });
         (first_id, start != first_id)
     }
 
@@ -121,7 +135,10 @@ impl Machine {
         self.totals.body_bytes -= bytes;
 
         if segment.live == 0 {
-            self.effects.bodies.push(BodyChange::Freed { queue, ids: start..start + u64::from(segment.count) });
+            self.effects.bodies.push(BodyChange::Freed {
+                queue,
+                ids: start..start + u64::from(segment.count),
+            });
             self.segments.remove(&(queue, start));
             return;
         }
@@ -141,6 +158,9 @@ impl Machine {
     /// `None` once the whole segment is freed.
     pub fn survivors(&self, queue: QueueId, start: u64) -> Option<Survivors> {
         let segment = self.segments.get(&(queue, start))?;
-        Some(Survivors { ids: start..start + u64::from(segment.count), finished: segment.finished.clone() })
+        Some(Survivors {
+            ids: start..start + u64::from(segment.count),
+            finished: segment.finished.clone(),
+        })
     }
 }

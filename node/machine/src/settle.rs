@@ -21,12 +21,21 @@ const DEFAULT_SNOOZE: Duration = Duration::from_secs(1);
 impl Machine {
     /// Tokens that are not live in this worker's hands change nothing.
     pub(crate) fn settle_all(&mut self, worker: WorkerId, settlements: Vec<Settlement>) {
-        for Settlement { first_token, count, mut outcome, abandoned } in settlements {
+        for Settlement {
+            first_token,
+            count,
+            mut outcome,
+            abandoned,
+        } in settlements
+        {
             if abandoned
                 && self.is_live(worker, first_token)
                 && let Some((_, delivery)) = self.deliveries.ceiling((worker, first_token))
             {
-                let subscription = SubscriptionId { worker, index: delivery.subscription };
+                let subscription = SubscriptionId {
+                    worker,
+                    index: delivery.subscription,
+                };
                 self.record_loss(LossId::Abandoned(worker), subscription, count);
             }
             let tokens = first_token..first_token.saturating_add(count.into());
@@ -45,15 +54,19 @@ impl Machine {
             }
             Outcome::DoneThen(parts) => {
                 let has_room = self.records() < FOLLOW_UP_RECORDS;
-                let published =
-                    if has_room { self.publish_all(std::mem::take(parts)) } else { Err(Refusal::OutOfRecords) };
+                let published = if has_room {
+                    self.publish_all(std::mem::take(parts))
+                } else {
+                    Err(Refusal::OutOfRecords)
+                };
                 let mut outcome = match published {
                     Ok(_) => Outcome::Done,
                     // The next stage is behind, which is no fault of this message.
                     Err(Refusal::QueueFull { .. } | Refusal::OutOfRecords) => Outcome::Snooze { after: None },
-                    Err(refusal) => {
-                        Outcome::Retry { after: None, error: format!("cannot publish a follow-up: {refusal}") }
-                    }
+                    Err(refusal) => Outcome::Retry {
+                        after: None,
+                        error: format!("cannot publish a follow-up: {refusal}"),
+                    },
                 };
                 self.settle(queue, span, &mut outcome);
             }
@@ -95,7 +108,11 @@ impl Machine {
 
     fn give_up(&mut self, queue: QueueId, span: Span, reason: DeadReason) {
         self.pass_key(queue, &span.run);
-        if Bug::DeadLetterDropped.is_planted() { self.discard(queue, &span) } else { self.bury(queue, span, reason) }
+        if Bug::DeadLetterDropped.is_planted() {
+            self.discard(queue, &span)
+        } else {
+            self.bury(queue, span, reason)
+        }
     }
 
     pub(crate) fn lose(&mut self, queue: QueueId, mut span: Span) {
@@ -128,7 +145,9 @@ impl Machine {
         let (mut ended, mut eased, mut freed_of_suspect) = (Vec::new(), None, false);
         let mut next = tokens.start;
         while next < tokens.end {
-            let Some(((holder, last), &delivery)) = self.deliveries.ceiling((worker, next)) else { break };
+            let Some(((holder, last), &delivery)) = self.deliveries.ceiling((worker, next)) else {
+                break;
+            };
             let first = last + 1 - delivery.span.count();
             if holder != worker || first >= tokens.end {
                 break;
@@ -139,12 +158,19 @@ impl Machine {
                 continue;
             }
             self.deliveries.remove(&(worker, last));
-            for kept in [first..start, end..last + 1].into_iter().filter(|kept| !kept.is_empty()) {
+            for kept in [first..start, end..last + 1]
+                .into_iter()
+                .filter(|kept| !kept.is_empty())
+            {
                 let span = delivery.span.part(kept.start - first, kept.end - kept.start);
-                self.deliveries.insert((worker, kept.end - 1), Delivery { span, ..delivery });
+                self.deliveries
+                    .insert((worker, kept.end - 1), Delivery { span, ..delivery });
             }
             let span = delivery.span.part(start - first, end - start);
-            let id = SubscriptionId { worker, index: delivery.subscription };
+            let id = SubscriptionId {
+                worker,
+                index: delivery.subscription,
+            };
             let subscription = self.subscription_mut(id);
             subscription.live -= u32::from(span.run.count);
             subscription.live_bytes -= span.count() * u64::from(delivery.typical_bytes);
@@ -180,7 +206,9 @@ impl Machine {
 
 /// Doubles with each attempt, up to `max_backoff`. Jitter takes off up to a quarter, the same on every replica.
 fn backoff(settings: &Settings, message: &Span) -> Duration {
-    let doubled = settings.backoff.saturating_mul(2u32.saturating_pow(u32::from(message.run.attempts) - 1));
+    let doubled = settings
+        .backoff
+        .saturating_mul(2u32.saturating_pow(u32::from(message.run.attempts) - 1));
     let full_ms = doubled.min(settings.max_backoff).as_millis() as u64;
     let jitter = xxhash_rust::xxh3::xxh3_64_with_seed(&message.last.to_le_bytes(), message.run.attempts.into());
     Duration::from_millis(full_ms - jitter % (full_ms / 4 + 1))

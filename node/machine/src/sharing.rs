@@ -22,7 +22,9 @@ pub fn decode<T: DeserializeOwned>(source: &Bytes) -> postcard::Result<T> {
 pub fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
     let borrowed = <&[u8]>::deserialize(from)?;
     Ok(SOURCE.with_borrow(|source| {
-        source.as_ref().map_or_else(|| Bytes::copy_from_slice(borrowed), |it| it.slice_ref(borrowed))
+        source
+            .as_ref()
+            .map_or_else(|| Bytes::copy_from_slice(borrowed), |it| it.slice_ref(borrowed))
     }))
 }
 

@@ -42,7 +42,12 @@ impl Machine {
 
     pub(crate) fn run_timers(&mut self) {
         let now = self.now();
-        let due = self.index.due.iter().take_while(|(at, _)| *at <= now).take(STEP_RECORDS);
+        let due = self
+            .index
+            .due
+            .iter()
+            .take_while(|(at, _)| *at <= now)
+            .take(STEP_RECORDS);
         let mut handled = 0;
         for timer in due.map(|(_, timer)| timer.clone()).collect::<Vec<_>>() {
             if handled >= ENTRY_RECORDS {

@@ -10,7 +10,11 @@ impl Machine {
         if self.queue_id(queue).is_ok_and(|id| queues.contains(&id)) {
             return Ok(());
         }
-        Refusal::check_room("topics", self.topics.len() + usize::from(queues.is_empty()), limits::TOPICS)?;
+        Refusal::check_room(
+            "topics",
+            self.topics.len() + usize::from(queues.is_empty()),
+            limits::TOPICS,
+        )?;
         Refusal::check_room("queues on one topic", queues.len() + 1, limits::TOPIC_QUEUES)?;
         self.check_queue_room([queue])?;
         queues.insert(self.ensure_queue(queue).0);

@@ -47,9 +47,15 @@ pub struct Subscribe {
 impl Subscribe {
     /// The one gating rule: a message is granted only while all of these are open.
     pub(crate) fn gates(&self, worker: &str) -> Vec<Target> {
-        let own =
-            [Target::CLUSTER, Target::queue(&self.queue), Target::consumer(&self.consumer), Target::worker(worker)];
-        own.into_iter().chain(self.latches.iter().map(|latch| Target::named(latch))).collect()
+        let own = [
+            Target::CLUSTER,
+            Target::queue(&self.queue),
+            Target::consumer(&self.consumer),
+            Target::worker(worker),
+        ];
+        own.into_iter()
+            .chain(self.latches.iter().map(|latch| Target::named(latch)))
+            .collect()
     }
 }
 
@@ -112,12 +118,27 @@ impl Machine {
         }
         Refusal::check_room("workers", self.workers.len() + 1, limits::WORKERS)?;
         self.check_queue_room(attach.subscriptions.iter().map(|declared| declared.queue.as_str()))?;
-        self.check_latch_room(attach.subscriptions.iter().flat_map(|declared| &declared.latches).map(String::as_str))?;
+        self.check_latch_room(
+            attach
+                .subscriptions
+                .iter()
+                .flat_map(|declared| &declared.latches)
+                .map(String::as_str),
+        )?;
 
-        let mut worker = Worker { name: attach.name.clone(), lease: attach.lease, ..Worker::default() };
+        let mut worker = Worker {
+            name: attach.name.clone(),
+            lease: attach.lease,
+            ..Worker::default()
+        };
         for (declared, index) in attach.subscriptions.iter().zip(0..) {
-            let id = SubscriptionId { worker: attach.worker, index };
-            worker.subscriptions.push(self.open_subscription(id, declared, &attach.name));
+            let id = SubscriptionId {
+                worker: attach.worker,
+                index,
+            };
+            worker
+                .subscriptions
+                .push(self.open_subscription(id, declared, &attach.name));
         }
         self.workers.insert(attach.worker, worker);
         Ok(())
@@ -135,11 +156,20 @@ impl Machine {
             self.index.gated.entry(gate.clone()).or_default().insert(id);
             self.review_latch(&gate);
         }
-        Subscription { declared: declared.clone(), queue, closed_gates, ..Subscription::default() }
+        Subscription {
+            declared: declared.clone(),
+            queue,
+            closed_gates,
+            ..Subscription::default()
+        }
     }
 
     pub(crate) fn detach(&mut self, id: WorkerId, attachment: u64) {
-        if self.workers.get(&id).is_some_and(|worker| worker.attachment == attachment) {
+        if self
+            .workers
+            .get(&id)
+            .is_some_and(|worker| worker.attachment == attachment)
+        {
             self.workers[&id].attached = false;
             self.refresh_worker(id);
             self.effects.woken.insert(id);
@@ -156,7 +186,10 @@ impl Machine {
             return Ok(());
         }
         if report.sequence != worker.sequence + 1 {
-            return Err(Refusal::OutOfSequence { expected: worker.sequence + 1, got: report.sequence });
+            return Err(Refusal::OutOfSequence {
+                expected: worker.sequence + 1,
+                got: report.sequence,
+            });
         }
         worker.sequence = report.sequence;
         worker.renewal = self.totals.witness.entries;
@@ -166,7 +199,9 @@ impl Machine {
         let known = |index: u16| (usize::from(index) < count).then_some(SubscriptionId { worker: id, index });
         self.settle_all(id, report.settlements);
         for recall in report.recalls {
-            known(recall.subscription).into_iter().for_each(|subscription| self.recall(subscription, recall));
+            known(recall.subscription)
+                .into_iter()
+                .for_each(|subscription| self.recall(subscription, recall));
         }
         for credit in report.credits {
             let Some(id) = known(credit.subscription) else { continue };
@@ -226,8 +261,11 @@ impl Machine {
     pub(crate) fn swing_gates(&mut self, target: &Target, closed: bool) {
         for id in self.gated_by(target).collect::<Vec<_>>() {
             let subscription = self.subscription_mut(id);
-            subscription.closed_gates =
-                if closed { subscription.closed_gates + 1 } else { subscription.closed_gates - 1 };
+            subscription.closed_gates = if closed {
+                subscription.closed_gates + 1
+            } else {
+                subscription.closed_gates - 1
+            };
         }
         self.refresh_gated(target);
     }

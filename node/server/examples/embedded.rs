@@ -16,8 +16,12 @@ async fn main() -> anyhow::Result<()> {
     let (printed, mut invoices) = tokio::sync::mpsc::unbounded_channel();
     let bill = async |order: Delivery| Outcome::DONE.publish("invoices", format!("invoice for order {}", order.id));
     let print = move |invoice: Delivery| printed.send(invoice.body);
-    let pool = node.worker().max(8).handle(Subscription::new("orders").latch("app-ready"), bill);
-    node.host(pool.handle_blocking(Subscription::new("invoices").max(1), print)).await?;
+    let pool = node
+        .worker()
+        .max(8)
+        .handle(Subscription::new("orders").latch("app-ready"), bill);
+    node.host(pool.handle_blocking(Subscription::new("invoices").max(1), print))
+        .await?;
 
     let client = node.client();
     let order = client.publish("orders", "2 lamps").await?;
@@ -30,7 +34,11 @@ async fn main() -> anyhow::Result<()> {
         println!("no order is being billed, anywhere");
         anyhow::Ok(())
     };
-    client.pause([Target::queue("orders")]).reason("schema change").run(migrate).await?;
+    client
+        .pause([Target::queue("orders")])
+        .reason("schema change")
+        .run(migrate)
+        .await?;
     Ok(node.stop().await?)
 }
 

@@ -44,18 +44,28 @@ pub(crate) fn wall_time() -> Time {
 pub(crate) async fn agree(cluster: &Cluster, thorough: bool) -> bool {
     let membership = cluster.metrics().membership_config;
     let majority = membership.voter_ids().count() / 2 + 1;
-    let voters = membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?)));
+    let voters = membership
+        .voter_ids()
+        .filter_map(|id| Some((id, membership.get_node(&id)?)));
     let mut readings: FuturesUnordered<_> = voters.map(|voter| peer::probe(cluster, voter)).collect();
     let mut times = Vec::new();
     // If the first to answer differ, one may be behind, and the rest would step the clock after holds were timed by it.
-    let differ = |times: &[Time]| times.iter().any(|a| times.iter().any(|b| a.since(*b) > AGREEMENT_INTERVAL));
+    let differ = |times: &[Time]| {
+        times
+            .iter()
+            .any(|a| times.iter().any(|b| a.since(*b) > AGREEMENT_INTERVAL))
+    };
     while (thorough || times.len() < majority || differ(&times))
         && let Some(reading) = readings.next().await
     {
         times.extend(reading.map(|probed| probed.wall_time));
     }
     times.sort_unstable();
-    times.iter().nth_back(majority - 1).inspect(|reached| cluster.clock.advance_to(**reached)).is_some()
+    times
+        .iter()
+        .nth_back(majority - 1)
+        .inspect(|reached| cluster.clock.advance_to(**reached))
+        .is_some()
 }
 
 /// It also keeps the connections between followers open, ready for an election.

@@ -72,9 +72,24 @@ impl std::ops::Deref for Cluster {
 
 impl Cluster {
     pub fn new(parts: Parts, relays: [Relay; 2]) -> Cluster {
-        let (id, clock) = (parts.directory.identity().id, Clock::starting_at(parts.state.lock().machine().now()));
+        let (id, clock) = (
+            parts.directory.identity().id,
+            Clock::starting_at(parts.state.lock().machine().now()),
+        );
         let (leader, office, refusals, trends, stopping, aside, fault) = Default::default();
-        Cluster { parts, id, clock, leader, office, refusals, trends, stopping, relays, aside, fault }
+        Cluster {
+            parts,
+            id,
+            clock,
+            leader,
+            office,
+            refusals,
+            trends,
+            stopping,
+            relays,
+            aside,
+            fault,
+        }
     }
 
     pub fn metrics(&self) -> RaftMetrics<Types> {
@@ -90,19 +105,40 @@ impl Cluster {
     }
 
     /// On the leader: how many entries each member has yet to store.
-    pub fn lags(&self, RaftMetrics { replication, last_log_index, .. }: &RaftMetrics<Types>) -> BTreeMap<NodeId, u64> {
-        let stored = replication.iter().flatten().map(|(id, last)| (*id, last.map_or(0, |last| last.index)));
-        let lag = |id, stored| if id == self.id { 0 } else { last_log_index.unwrap_or(0).saturating_sub(stored) };
+    pub fn lags(
+        &self,
+        RaftMetrics {
+            replication,
+            last_log_index,
+            ..
+        }: &RaftMetrics<Types>,
+    ) -> BTreeMap<NodeId, u64> {
+        let stored = replication
+            .iter()
+            .flatten()
+            .map(|(id, last)| (*id, last.map_or(0, |last| last.index)));
+        let lag = |id, stored| {
+            if id == self.id {
+                0
+            } else {
+                last_log_index.unwrap_or(0).saturating_sub(stored)
+            }
+        };
         stored.map(|(id, stored)| (id, lag(id, stored))).collect()
     }
 
     pub fn certificate_expires(&self) -> Option<Time> {
-        self.credentials.as_ref().map(|credentials| credentials.tls.borrow().expires)
+        self.credentials
+            .as_ref()
+            .map(|credentials| credentials.tls.borrow().expires)
     }
 
     /// The leader's term, if this node is the leader.
     pub fn own_term(&self, leader: &Option<Leader>) -> Option<u64> {
-        leader.as_ref().filter(|leader| leader.id == self.id).map(|leader| leader.term)
+        leader
+            .as_ref()
+            .filter(|leader| leader.id == self.id)
+            .map(|leader| leader.term)
     }
 
     /// Stops the node, because of a fault of its own. Returns the status for the call that met it.
@@ -113,7 +149,12 @@ impl Cluster {
 
     pub async fn fault(&self) -> Error {
         let mut fault = self.fault.subscribe();
-        fault.wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone()).expect("the sender is in self")
+        fault
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|fault| fault.clone())
+            .expect("the sender is in self")
     }
 
     /// Resolves once this node has been without a leader for longer than a failover takes.
@@ -121,9 +162,12 @@ impl Cluster {
         let mut leader = self.leader.subscribe();
         loop {
             drop(leader.wait_for(Option::is_none).await);
-            if timeout(self.config.election_timeout * FAILOVER_TIMEOUTS, leader.wait_for(Option::is_some))
-                .await
-                .is_err()
+            if timeout(
+                self.config.election_timeout * FAILOVER_TIMEOUTS,
+                leader.wait_for(Option::is_some),
+            )
+            .await
+            .is_err()
             {
                 return status::no_quorum(&self.config.name);
             }
@@ -149,7 +193,11 @@ impl Cluster {
         command: &Command,
     ) -> Result<BoxFuture<'static, Result<(u64, Reply), Status>>, Status> {
         let lane = match command {
-            Command::Produce { .. } | Command::Request { action: Action::Publish(_), .. } => Lane::Bulk,
+            Command::Produce { .. }
+            | Command::Request {
+                action: Action::Publish(_),
+                ..
+            } => Lane::Bulk,
             _ => Lane::Urgent,
         };
         let committed = self.bounded(self.relays[lane as usize].admit(command.encode())).await?;
@@ -157,7 +205,9 @@ impl Cluster {
         Ok(Box::pin(async move {
             let stopped = |_| status::stopping();
             let Committed { index, answer } = cluster.bounded(async { committed.await.map_err(stopped) }).await?;
-            answer.map(|reply| (index, reply)).map_err(|refusal| cluster.refused(&refusal))
+            answer
+                .map(|reply| (index, reply))
+                .map_err(|refusal| cluster.refused(&refusal))
         }))
     }
 
@@ -177,8 +227,14 @@ impl Cluster {
         action: Action,
     ) -> Result<Reply, Status> {
         let id = match id {
-            Some(id) => RequestId { made: Time(id.unix_ms), nonce: id.nonce },
-            None => RequestId { made: self.clock.now(), nonce: rand::random() },
+            Some(id) => RequestId {
+                made: Time(id.unix_ms),
+                nonce: id.nonce,
+            },
+            None => RequestId {
+                made: self.clock.now(),
+                nonce: rand::random(),
+            },
         };
         self.commit(Command::Request { id, action }).await
     }
@@ -186,7 +242,11 @@ impl Cluster {
     pub async fn applied(&self, index: u64) -> Result<(), Status> {
         let mut applied = self.state.watch_applied();
         self.bounded(async {
-            applied.wait_for(|applied| *applied >= index).await.map(drop).map_err(|_| status::stopping())
+            applied
+                .wait_for(|applied| *applied >= index)
+                .await
+                .map(drop)
+                .map_err(|_| status::stopping())
         })
         .await
     }
@@ -229,7 +289,9 @@ impl Cluster {
     /// On the leader: confirms with a majority that it still leads, and returns the index that a read must wait for.
     pub async fn read_index(&self) -> Result<u64, Status> {
         let confirmed = self.raft.get_read_log_id(ReadPolicy::ReadIndex).await;
-        confirmed.map(|(read, _)| read.index()).map_err(|error| status::unavailable(error.to_string()))
+        confirmed
+            .map(|(read, _)| read.index())
+            .map_err(|error| status::unavailable(error.to_string()))
     }
 
     /// A linearizable read.
@@ -247,7 +309,10 @@ impl Cluster {
     /// that many watchers cost no more memory or cores than one.
     pub async fn aside<T: Send + 'static>(self: &Arc<Self>, report: impl FnOnce(&Cluster) -> T + Send + 'static) -> T {
         let (cluster, turn) = (self.clone(), self.aside.clone().lock_owned().await);
-        match tokio::task::spawn_blocking(move || (report(&cluster), turn).0).await.map_err(|it| it.try_into_panic()) {
+        match tokio::task::spawn_blocking(move || (report(&cluster), turn).0)
+            .await
+            .map_err(|it| it.try_into_panic())
+        {
             Ok(made) => made,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             // The runtime is ending.
@@ -258,7 +323,11 @@ impl Cluster {
     pub fn refused(&self, refusal: &Refusal) -> Status {
         // A suggestion could show a token a name outside its prefixes.
         let has_prefixes = |credentials: &Arc<Credentials>| {
-            credentials.tokens.borrow().values().any(|token| !token.prefixes.is_empty())
+            credentials
+                .tokens
+                .borrow()
+                .values()
+                .any(|token| !token.prefixes.is_empty())
         };
         let suggestion = self
             .state

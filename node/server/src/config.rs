@@ -62,9 +62,14 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), String> {
         limits::check_name("node", &self.name)?;
         if !self.peers.0.is_empty() && !self.peers.0.iter().any(|peer| peer.name == self.name) {
-            return Err(format!("--peers does not list this node, {}; it must list every node", self.name));
+            return Err(format!(
+                "--peers does not list this node, {}; it must list every node",
+                self.name
+            ));
         }
-        if let Some(exposed) = [self.listen, self.peer_listen].iter().find(|address| !address.ip().is_loopback())
+        if let Some(exposed) = [self.listen, self.peer_listen]
+            .iter()
+            .find(|address| !address.ip().is_loopback())
             && self.credentials.is_none()
         {
             return Err(format!(
@@ -72,8 +77,11 @@ impl Config {
                  make them with `latchq credentials init DIR`"
             ));
         }
-        if let Some(address) =
-            self.join.iter().chain(&self.advertise).find(|address| crate::peer::endpoint(address, false).is_none())
+        if let Some(address) = self
+            .join
+            .iter()
+            .chain(&self.advertise)
+            .find(|address| crate::peer::endpoint(address, false).is_none())
         {
             return Err(format!("{address:?} is not a peer address; write HOST:PORT"));
         }
@@ -94,7 +102,12 @@ impl Config {
 
     /// Where other nodes reach this one, given the address that it has bound.
     pub(crate) fn own_member(&self, bound: SocketAddr) -> Member {
-        let listed = self.peers.0.iter().find(|peer| peer.name == self.name).map(|peer| peer.address.clone());
+        let listed = self
+            .peers
+            .0
+            .iter()
+            .find(|peer| peer.name == self.name)
+            .map(|peer| peer.address.clone());
         Member {
             name: self.name.clone(),
             address: self.advertise.clone().or(listed).unwrap_or_else(|| bound.to_string()),
@@ -136,13 +149,18 @@ impl FromStr for Peers {
     fn from_str(list: &str) -> Result<Peers, String> {
         let mut peers: Vec<Member> = Vec::new();
         for peer in list.split(',').map(str::trim).filter(|peer| !peer.is_empty()) {
-            let parts = peer.split_once('=').filter(|(_, address)| crate::peer::endpoint(address, false).is_some());
+            let parts = peer
+                .split_once('=')
+                .filter(|(_, address)| crate::peer::endpoint(address, false).is_some());
             let (name, address) = parts.ok_or_else(|| format!("{peer:?} is not a peer; write NAME=HOST:PORT"))?;
             limits::check_name("node", name)?;
             if peers.iter().any(|other| other.name == name || other.address == address) {
                 return Err(format!("{peer:?} repeats the name or the address of another peer"));
             }
-            peers.push(Member { name: name.to_owned(), address: address.to_owned() });
+            peers.push(Member {
+                name: name.to_owned(),
+                address: address.to_owned(),
+            });
         }
         Ok(Peers(peers))
     }

@@ -27,13 +27,22 @@ pub struct Room {
 
 impl Room {
     pub(crate) fn is_low(self, spare_eighths: u64) -> bool {
-        self.free_bytes < self.reserve_bytes.saturating_add(self.reserve_bytes / 8 * spare_eighths)
+        self.free_bytes
+            < self
+                .reserve_bytes
+                .saturating_add(self.reserve_bytes / 8 * spare_eighths)
     }
 }
 
 pub(crate) fn room(cluster: &Cluster) -> Room {
-    let reserve_bytes = cluster.config.disk_reserve.saturating_add(cluster.state.file_bytes().unwrap_or(0));
-    Room { free_bytes: cluster.directory.free_bytes().unwrap_or(0), reserve_bytes }
+    let reserve_bytes = cluster
+        .config
+        .disk_reserve
+        .saturating_add(cluster.state.file_bytes().unwrap_or(0));
+    Room {
+        free_bytes: cluster.directory.free_bytes().unwrap_or(0),
+        reserve_bytes,
+    }
 }
 
 /// The refusal goes through the log, so that it falls at one place in each producer's sequence.
@@ -42,10 +51,15 @@ pub(crate) async fn guard_reserve(cluster: &Arc<Cluster>) {
     loop {
         let membership = cluster.metrics().membership_config;
         let was_low = cluster.state.lock().machine().disk_low().map(str::to_owned);
-        let voters: Vec<_> = membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?))).collect();
+        let voters: Vec<_> = membership
+            .voter_ids()
+            .filter_map(|id| Some((id, membership.get_node(&id)?)))
+            .collect();
         // A frozen node must not slow the watch over the others.
-        let probes: Vec<_> =
-            voters.into_iter().map(|voter| tokio::time::timeout(INTERVAL, peer::probe(cluster, voter))).collect();
+        let probes: Vec<_> = voters
+            .into_iter()
+            .map(|voter| tokio::time::timeout(INTERVAL, peer::probe(cluster, voter)))
+            .collect();
         let probed: Vec<_> = join_all(probes).await.into_iter().flatten().flatten().collect();
         // Publishing returns only with room to spare, so that it does not flap.
         let mut node = probed
@@ -73,7 +87,10 @@ pub(crate) async fn watch_for_stall(cluster: &Cluster, log: &Log) {
     loop {
         sleep(INTERVAL).await;
         if log.flushing_for() >= stuck {
-            tracing::warn!("an fsync has taken {:.0?}; handing the leadership on", log.flushing_for());
+            tracing::warn!(
+                "an fsync has taken {:.0?}; handing the leadership on",
+                log.flushing_for()
+            );
             leadership::hand_over(cluster, None).await;
             sleep(stuck).await;
         }

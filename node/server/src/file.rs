@@ -79,7 +79,9 @@ struct Text<T>(T);
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let text = expand(&String::deserialize(from)?).map_err(serde::de::Error::custom)?;
-        text.parse().map(Text).map_err(|error| serde::de::Error::custom(format_args!("bad value {text:?}: {error}")))
+        text.parse()
+            .map(Text)
+            .map_err(|error| serde::de::Error::custom(format_args!("bad value {text:?}: {error}")))
     }
 }
 
@@ -103,15 +105,25 @@ fn expand(text: &str) -> Result<String, String> {
 
 /// Reads a text file as an editor may have saved it, with or without a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let decoded = std::fs::File::open(path)
-        .map(|raw| encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(raw));
-    decoded.and_then(std::io::read_to_string).map_err(|error| Error(format!("cannot read {}: {error}", path.display())))
+    let decoded = std::fs::File::open(path).map(|raw| {
+        encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(raw)
+    });
+    decoded
+        .and_then(std::io::read_to_string)
+        .map_err(|error| Error(format!("cannot read {}: {error}", path.display())))
 }
 
 impl ConfigFile {
     /// Reads a file. An error names its line.
     pub fn read(path: &Path) -> Result<ConfigFile, Error> {
-        let mut file = ConfigFile { path: path.to_owned(), text: read_text(path)?, keys: Keys::default() };
+        let mut file = ConfigFile {
+            path: path.to_owned(),
+            text: read_text(path)?,
+            keys: Keys::default(),
+        };
         file.keys = toml::from_str(&file.text)
             .map_err(|error| file.error_at(error.span().unwrap_or_default(), with_nearest_key(error.message())))?;
 
@@ -138,7 +150,10 @@ impl ConfigFile {
         default_max: u32,
     ) -> Result<(), Error> {
         let top = max.as_ref().map_or(default_max, |max| *max.get_ref());
-        for (key, given, bottom) in [("max", max, 0), ("min", min, min.as_ref().map_or(0, |min| *min.get_ref()))] {
+        for (key, given, bottom) in [
+            ("max", max, 0),
+            ("min", min, min.as_ref().map_or(0, |min| *min.get_ref())),
+        ] {
             if let Some(given) = given {
                 limits::check_pool(bottom, top)
                     .map_err(|cause| self.error_at(given.span(), format_args!("{table}.{key}: {cause}")))?;
@@ -158,9 +173,12 @@ impl ConfigFile {
             key.as_ref().map(|text| text.0.clone())
         }
         let keys = &self.keys;
-        let name = name.or(given(&keys.name)).ok_or_else(|| Error::new("the node needs a name; give it --name"))?;
-        let dir =
-            dir.or(given(&keys.dir)).ok_or_else(|| Error::new("the node needs a data directory; give it --dir"))?;
+        let name = name
+            .or(given(&keys.name))
+            .ok_or_else(|| Error::new("the node needs a name; give it --name"))?;
+        let dir = dir
+            .or(given(&keys.dir))
+            .ok_or_else(|| Error::new("the node needs a data directory; give it --dir"))?;
         let defaults = Config::new(name, dir);
         Ok(Config {
             listen: given(&keys.listen).unwrap_or(defaults.listen),
@@ -188,11 +206,22 @@ impl ConfigFile {
         let pool = &self.keys.pool;
         worker = apply(worker, pool.min.as_ref().map(|min| *min.get_ref()), WorkerBuilder::min);
         worker = apply(worker, pool.max.as_ref().map(|max| *max.get_ref()), WorkerBuilder::max);
-        worker = apply(worker, pool.idle_timeout.as_ref().map(|idle| *idle.get_ref().0), WorkerBuilder::idle_timeout);
-        worker = apply(worker, pool.lease.as_ref().map(|lease| *lease.get_ref().0), WorkerBuilder::lease);
+        worker = apply(
+            worker,
+            pool.idle_timeout.as_ref().map(|idle| *idle.get_ref().0),
+            WorkerBuilder::idle_timeout,
+        );
+        worker = apply(
+            worker,
+            pool.lease.as_ref().map(|lease| *lease.get_ref().0),
+            WorkerBuilder::lease,
+        );
         worker = apply(worker, pool.grace.as_ref().map(|grace| *grace.0), WorkerBuilder::grace);
         for handler in &self.keys.handler {
-            worker = handler.get_ref().add_to(worker).map_err(|cause| self.error_at(handler.span(), cause))?;
+            worker = handler
+                .get_ref()
+                .add_to(worker)
+                .map_err(|cause| self.error_at(handler.span(), cause))?;
         }
         Ok((!self.keys.handler.is_empty()).then_some(worker))
     }
@@ -210,11 +239,29 @@ impl HandlerKeys {
         let mut subscription = self
             .latches
             .iter()
-            .fold(Subscription::new(&self.queue.0), |subscription, latch| subscription.latch(&latch.0));
-        subscription = apply(subscription, self.consumer.as_ref().map(|name| &name.0), Subscription::consumer);
-        subscription = apply(subscription, self.min.as_ref().map(|min| *min.get_ref()), Subscription::min);
-        subscription = apply(subscription, self.max.as_ref().map(|max| *max.get_ref()), Subscription::max);
-        subscription = apply(subscription, self.timeout.as_ref().map(|timeout| *timeout.0), Subscription::timeout);
+            .fold(Subscription::new(&self.queue.0), |subscription, latch| {
+                subscription.latch(&latch.0)
+            });
+        subscription = apply(
+            subscription,
+            self.consumer.as_ref().map(|name| &name.0),
+            Subscription::consumer,
+        );
+        subscription = apply(
+            subscription,
+            self.min.as_ref().map(|min| *min.get_ref()),
+            Subscription::min,
+        );
+        subscription = apply(
+            subscription,
+            self.max.as_ref().map(|max| *max.get_ref()),
+            Subscription::max,
+        );
+        subscription = apply(
+            subscription,
+            self.timeout.as_ref().map(|timeout| *timeout.0),
+            Subscription::timeout,
+        );
         subscription.check()?;
         let words = self.command.as_ref().map(|words| words.iter().map(|word| &word.0));
         match (words, &self.url, self.resident) {

@@ -27,7 +27,11 @@ const REMINDER: Duration = Duration::from_secs(5);
 type Found = (Member, Probed);
 
 fn names<'a>(found: impl IntoIterator<Item = &'a Found>) -> String {
-    found.into_iter().map(|(_, probed)| probed.name.as_str()).collect::<Vec<_>>().join(", ")
+    found
+        .into_iter()
+        .map(|(_, probed)| probed.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub(crate) fn check_directory(config: &Config, directory: &Directory) -> Result<(), Error> {
@@ -110,15 +114,23 @@ pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<(), Error> {
     }
     let mut reminder = Reminder(Instant::now());
     loop {
-        let RaftMetrics { membership_config: membership, committed_membership_config: committed, .. } =
-            cluster.metrics();
+        let RaftMetrics {
+            membership_config: membership,
+            committed_membership_config: committed,
+            ..
+        } = cluster.metrics();
         if committed.get_node(&cluster.id).is_some() && cluster.leader.borrow().is_some() {
             cluster.directory.note_admitted().map_err(Error::new)?;
         }
         let is_in_place = cluster.links.moved_to().is_none() || membership.get_node(&cluster.id) == Some(&cluster.own);
         if cluster.leader.borrow().is_some() && membership.voter_ids().any(|id| id == cluster.id) && is_in_place {
             reminder = Reminder(Instant::now());
-            sleep(if cluster.directory.identity().admitted { SETTLED } else { RETRY }).await;
+            sleep(if cluster.directory.identity().admitted {
+                SETTLED
+            } else {
+                RETRY
+            })
+            .await;
             continue;
         }
         if let Some(why) = seek_place(&cluster).await? {
@@ -135,12 +147,30 @@ type Wanted = BTreeMap<String, (Option<NodeId>, Member)>;
 fn heard_of(cluster: &Cluster, members: Vec<(NodeId, Member)>) -> Wanted {
     let config = &cluster.config;
     // The address to join, and that of any cluster that is looking for this node, have no name yet.
-    let unnamed = config.join.iter().cloned().chain(cluster.links.suitor().filter(|_| !config.is_alone()));
-    let joined = unnamed.map(|address| Member { name: String::new(), address });
-    let listed = config.peers.0.iter().cloned().chain(joined).chain([cluster.own.clone()]).map(|member| (None, member));
+    let unnamed = config
+        .join
+        .iter()
+        .cloned()
+        .chain(cluster.links.suitor().filter(|_| !config.is_alone()));
+    let joined = unnamed.map(|address| Member {
+        name: String::new(),
+        address,
+    });
+    let listed = config
+        .peers
+        .0
+        .iter()
+        .cloned()
+        .chain(joined)
+        .chain([cluster.own.clone()])
+        .map(|member| (None, member));
     let mut wanted = Wanted::new();
     for (id, member) in listed.chain(members.into_iter().map(|(id, member)| (Some(id), member))) {
-        let key = if member.name.is_empty() { member.address.clone() } else { member.name.clone() };
+        let key = if member.name.is_empty() {
+            member.address.clone()
+        } else {
+            member.name.clone()
+        };
         wanted.insert(key, (id, member));
     }
     wanted
@@ -156,7 +186,10 @@ struct Survey {
 /// Probes the nodes. It fails if this one has no cluster yet, and `--peers` has a node's name wrong.
 async fn survey(cluster: &Cluster, wanted: Wanted) -> Result<Survey, Error> {
     let config = &cluster.config;
-    let probes: Vec<_> = wanted.values().map(|(id, member)| peer::try_probe(cluster, *id, member)).collect();
+    let probes: Vec<_> = wanted
+        .values()
+        .map(|(id, member)| peer::try_probe(cluster, *id, member))
+        .collect();
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for ((id, member), probed) in wanted.values().zip(join_all(probes).await) {
         match probed {
@@ -164,9 +197,12 @@ async fn survey(cluster: &Cluster, wanted: Wanted) -> Result<Survey, Error> {
                 found.push((member.clone(), probed))
             }
             // A founder that has yet to finish, or a node that was wiped.
-            Ok(_) if member.name.is_empty() => {
-                missing.extend(config.join.as_ref().map(|_| format!("the node at {} is in no cluster", member.address)))
-            }
+            Ok(_) if member.name.is_empty() => missing.extend(
+                config
+                    .join
+                    .as_ref()
+                    .map(|_| format!("the node at {} is in no cluster", member.address)),
+            ),
             Err(_) if member.name.is_empty() && config.join.as_ref() != Some(&member.address) => {}
             Ok(probed) if cluster.directory.cluster_id().is_none() => {
                 return Err(Error(format!(
@@ -174,7 +210,10 @@ async fn survey(cluster: &Cluster, wanted: Wanted) -> Result<Survey, Error> {
                     member.name, member.address, probed.name
                 )));
             }
-            Ok(probed) => missing.push(format!("{} is not at its address, where {} is", member.name, probed.name)),
+            Ok(probed) => missing.push(format!(
+                "{} is not at its address, where {} is",
+                member.name, probed.name
+            )),
             Err(status) => missing.push(format!(
                 "cannot reach {} at {}: {}",
                 member.name,
@@ -198,24 +237,36 @@ async fn seek_place(cluster: &Cluster) -> Result<Option<String>, Error> {
 
     // Read after the probes: a founder has this node's acceptance before any peer is formed.
     let (own, dir) = (cluster.directory.cluster_id(), cluster.directory.path().display());
-    let (ours, foreign): (Vec<_>, Vec<_>) =
-        found.iter().filter(|(_, probed)| probed.formed).partition(|(_, probed)| probed.cluster == own);
+    let (ours, foreign): (Vec<_>, Vec<_>) = found
+        .iter()
+        .filter(|(_, probed)| probed.formed)
+        .partition(|(_, probed)| probed.cluster == own);
     // A node that has taken no part in Raft has nothing to lose, so it may follow a cluster that replaces the one
     // that it accepted.
-    let is_empty = ours.is_empty() && found.iter().any(|(_, probed)| probed.id == cluster.id && !probed.formed);
+    let is_empty = ours.is_empty()
+        && found
+            .iter()
+            .any(|(_, probed)| probed.id == cluster.id && !probed.formed);
     match (own.filter(|_| !is_empty), foreign.first()) {
-        (None, Some((_, probed))) if probed.alone => {
-            Err(Error(format!("{} was started with no --peers, so it accepts no other node", probed.name)))
-        }
+        (None, Some((_, probed))) if probed.alone => Err(Error(format!(
+            "{} was started with no --peers, so it accepts no other node",
+            probed.name
+        ))),
         (None, Some((_, Probed { cluster: Some(id), .. }))) => {
-            let entered = Entered { id: *id, start_paused: false, alone: false, founded_at: None };
+            let entered = Entered {
+                id: *id,
+                start_paused: false,
+                alone: false,
+                founded_at: None,
+            };
             cluster.directory.accept(entered).map_err(Error::new)?;
             tracing::info!("joining the cluster of {}", names(foreign));
             Ok(None)
         }
-        (Some(_), _) if foreign.len() > cluster_size / 2 => {
-            Err(Error(format!("{dir} belongs to another cluster than {} do; check --dir", names(foreign))))
-        }
+        (Some(_), _) if foreign.len() > cluster_size / 2 => Err(Error(format!(
+            "{dir} belongs to another cluster than {} do; check --dir",
+            names(foreign)
+        ))),
         _ if ours.is_empty() && foreign.is_empty() && missing.is_empty() && may_found(cluster) => {
             found_cluster(cluster, &found).await
         }
@@ -229,7 +280,9 @@ async fn seek_place(cluster: &Cluster) -> Result<Option<String>, Error> {
 
 /// The leader according to the node with the highest term, among those that know of one.
 fn newest_leader<'a>(found: impl IntoIterator<Item = &'a Found>) -> Option<&'a (NodeId, Member)> {
-    let leaders = found.into_iter().filter_map(|(_, probed)| Some((probed.term, probed.leader.as_ref()?)));
+    let leaders = found
+        .into_iter()
+        .filter_map(|(_, probed)| Some((probed.term, probed.leader.as_ref()?)));
     leaders.max_by_key(|(term, _)| *term).map(|(_, leader)| leader)
 }
 
@@ -242,16 +295,23 @@ fn may_found(cluster: &Cluster) -> bool {
 
 async fn petition(cluster: &Cluster, id: NodeId, leader: &Member) -> Result<Option<String>, Error> {
     let fresh = !cluster.directory.identity().admitted;
-    let join = Petition::Join { id: cluster.id, member: cluster.own.clone(), fresh };
+    let join = Petition::Join {
+        id: cluster.id,
+        member: cluster.own.clone(),
+        fresh,
+    };
     match cluster.links.to(id, leader).petition(join).await {
-        Ok(Ruling::Granted(_)) => {
-            Ok(Some(format!("the leader, {}, must reach this node at {}", leader.name, cluster.own.address)))
-        }
+        Ok(Ruling::Granted(_)) => Ok(Some(format!(
+            "the leader, {}, must reach this node at {}",
+            leader.name, cluster.own.address
+        ))),
         Ok(Ruling::Refused(why) | Ruling::Unknown(why)) => Err(Error(why)),
         Ok(Ruling::NotYet(why)) => Ok(Some(why)),
-        Err(status) => {
-            Ok(Some(format!("cannot reach the leader, {}: {}", leader.name, latchq_proto::root_cause(&status))))
-        }
+        Err(status) => Ok(Some(format!(
+            "cannot reach the leader, {}: {}",
+            leader.name,
+            latchq_proto::root_cause(&status)
+        ))),
     }
 }
 
@@ -261,7 +321,15 @@ async fn found_cluster(cluster: &Cluster, found: &[Found]) -> Result<Option<Stri
         id: rand::random(),
         members: found
             .iter()
-            .map(|(member, probed)| (probed.id, Member { name: member.name.clone(), address: probed.address.clone() }))
+            .map(|(member, probed)| {
+                (
+                    probed.id,
+                    Member {
+                        name: member.name.clone(),
+                        address: probed.address.clone(),
+                    },
+                )
+            })
             .collect(),
         start_paused: found.iter().any(|(_, probed)| probed.start_paused),
     };
@@ -277,5 +345,10 @@ async fn found_cluster(cluster: &Cluster, found: &[Found]) -> Result<Option<Stri
 
 pub(crate) fn accept(cluster: &Cluster, founding: &Founding) -> std::io::Result<()> {
     let (alone, founded_at) = (cluster.config.is_alone(), Some(cluster.own.address.clone()));
-    cluster.directory.accept(Entered { id: founding.id, start_paused: founding.start_paused, alone, founded_at })
+    cluster.directory.accept(Entered {
+        id: founding.id,
+        start_paused: founding.start_paused,
+        alone,
+        founded_at,
+    })
 }

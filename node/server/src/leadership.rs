@@ -34,7 +34,11 @@ pub(crate) async fn follow(cluster: Arc<Cluster>) -> Result<(), Error> {
         if *cluster.leader.borrow() != leader {
             match &leader {
                 Some(leader) => {
-                    tracing::info!(leader = leader.member.name, term = leader.term, "the cluster has a leader")
+                    tracing::info!(
+                        leader = leader.member.name,
+                        term = leader.term,
+                        "the cluster has a leader"
+                    )
                 }
                 None => tracing::info!("the cluster has no leader"),
             }
@@ -58,7 +62,11 @@ fn working_leader(metrics: &RaftMetrics<Types>, silence: Duration) -> Option<Lea
         metrics.last_leader_contact?.elapsed() < silence
     };
     let member = membership.get_node(&id)?.clone();
-    works.then_some(Leader { id, term: metrics.current_term, member })
+    works.then_some(Leader {
+        id,
+        term: metrics.current_term,
+        member,
+    })
 }
 
 /// Runs the leader's duties afresh each time that this node takes office, and drops them when it leaves.
@@ -90,12 +98,23 @@ pub(crate) fn matched_by(metrics: &RaftMetrics<Types>, id: NodeId) -> Option<u64
 /// an election. Returns the new leader.
 pub(crate) async fn hand_over(cluster: &Cluster, to: Option<NodeId>) -> Option<Leader> {
     let metrics = cluster.metrics();
-    let followers =
-        metrics.membership_config.voter_ids().filter(|id| *id != cluster.id && to.is_none_or(|to| to == *id));
+    let followers = metrics
+        .membership_config
+        .voter_ids()
+        .filter(|id| *id != cluster.id && to.is_none_or(|to| to == *id));
     let alive = followers
         .filter(|id| silence_of(&metrics, *id).is_some_and(|silence| silence < cluster.config.election_timeout));
-    cluster.raft.trigger().transfer_leader(alive.max_by_key(|id| matched_by(&metrics, *id))?).await.ok()?;
+    cluster
+        .raft
+        .trigger()
+        .transfer_leader(alive.max_by_key(|id| matched_by(&metrics, *id))?)
+        .await
+        .ok()?;
     let mut leader = cluster.leader.subscribe();
     let replaced = leader.wait_for(|leader| leader.as_ref().is_some_and(|leader| leader.id != cluster.id));
-    timeout(3 * cluster.config.election_timeout, replaced).await.ok()?.ok()?.clone()
+    timeout(3 * cluster.config.election_timeout, replaced)
+        .await
+        .ok()?
+        .ok()?
+        .clone()
 }

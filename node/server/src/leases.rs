@@ -25,7 +25,11 @@ impl LeaseWatch {
     pub fn scan(&mut self, leases: Vec<(WorkerId, u64, Duration)>, now: Instant) -> Vec<Command> {
         let mut expiries = Vec::new();
         let still_seen = leases.into_iter().map(|(worker, renewal, lease)| {
-            let since = self.0.get(&worker).filter(|(seen, _)| *seen == renewal).map_or(now, |(_, since)| *since);
+            let since = self
+                .0
+                .get(&worker)
+                .filter(|(seen, _)| *seen == renewal)
+                .map_or(now, |(_, since)| *since);
             if now - since > lease + lease / 10 + MARGIN {
                 expiries.push(Command::Expire { worker, renewal });
             }

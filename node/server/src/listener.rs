@@ -35,7 +35,11 @@ pub(crate) enum Port {
 }
 
 pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<(TcpIncoming, SocketAddr), Error> {
-    let refused = |error| Error::new(format_args!("cannot listen on {address}: {error}; choose another with {flag}"));
+    let refused = |error| {
+        Error::new(format_args!(
+            "cannot listen on {address}: {error}; choose another with {flag}"
+        ))
+    };
     let incoming = TcpIncoming::bind(address).map_err(refused)?.with_nodelay(Some(true));
     let bound = incoming.local_addr().map_err(refused)?;
     Ok((incoming, bound))
@@ -65,13 +69,24 @@ pub(crate) fn connections(
         let place = places.clone().try_acquire_owned().ok();
         async move {
             let (place, from) = (place?, socket.peer_addr().ok());
-            let opened = tokio::time::timeout(HANDSHAKE, open(socket, credentials.as_deref(), port)).await.ok()?;
-            let (socket, preface) =
-                opened.inspect_err(|error| tracing::debug!(?from, "refused a connection: {error}")).ok()?;
-            Some(Connection { socket, preface, meter, _place: Some(place) })
+            let opened = tokio::time::timeout(HANDSHAKE, open(socket, credentials.as_deref(), port))
+                .await
+                .ok()?;
+            let (socket, preface) = opened
+                .inspect_err(|error| tracing::debug!(?from, "refused a connection: {error}"))
+                .ok()?;
+            Some(Connection {
+                socket,
+                preface,
+                meter,
+                _place: Some(place),
+            })
         }
     });
-    handshakes.buffer_unordered(usize::MAX).filter_map(|connection| std::future::ready(connection.map(Ok))).boxed()
+    handshakes
+        .buffer_unordered(usize::MAX)
+        .filter_map(|connection| std::future::ready(connection.map(Ok)))
+        .boxed()
 }
 
 /// Running out of descriptors passes, so it must neither end the server nor spin it.
@@ -91,7 +106,10 @@ async fn open(
     credentials: Option<&Credentials>,
     port: Port,
 ) -> io::Result<(Pin<Box<dyn Socket>>, Bytes)> {
-    let (mut socket, mut preface) = (secure(socket, credentials, port).await?, Vec::with_capacity(PREFACE.len()));
+    let (mut socket, mut preface) = (
+        secure(socket, credentials, port).await?,
+        Vec::with_capacity(PREFACE.len()),
+    );
     while preface.len() < PREFACE.len() && PREFACE.starts_with(&preface) {
         if socket.read_buf(&mut preface).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -101,12 +119,28 @@ async fn open(
 }
 
 async fn secure(socket: TcpStream, credentials: Option<&Credentials>, port: Port) -> io::Result<Pin<Box<dyn Socket>>> {
-    let Some(credentials) = credentials else { return Ok(Box::pin(socket)) };
+    let Some(credentials) = credentials else {
+        return Ok(Box::pin(socket));
+    };
     let tls = credentials.tls.borrow().clone();
-    let stream = TlsAcceptor::from(if port == Port::Peers { &tls.for_peers } else { &tls.for_clients }.clone())
-        .accept(socket)
-        .await?;
-    if port == Port::Peers && !stream.get_ref().1.peer_certificates().and_then(<[_]>::first).is_some_and(is_a_nodes) {
+    let stream = TlsAcceptor::from(
+        if port == Port::Peers {
+            &tls.for_peers
+        } else {
+            &tls.for_clients
+        }
+        .clone(),
+    )
+    .accept(socket)
+    .await?;
+    if port == Port::Peers
+        && !stream
+            .get_ref()
+            .1
+            .peer_certificates()
+            .and_then(<[_]>::first)
+            .is_some_and(is_a_nodes)
+    {
         return Err(io::Error::other("its certificate is not a node's"));
     }
     Ok(Box::pin(stream))
@@ -126,7 +160,12 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn in_process(pipe: tokio::io::DuplexStream) -> Connection {
-        Connection { socket: Box::pin(pipe), preface: Bytes::new(), meter: Meter::default(), _place: None }
+        Connection {
+            socket: Box::pin(pipe),
+            preface: Bytes::new(),
+            meter: Meter::default(),
+            _place: None,
+        }
     }
 }
 

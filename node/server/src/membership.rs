@@ -47,7 +47,10 @@ pub(crate) async fn rule(cluster: Arc<Cluster>, petition: Petition) -> Ruling {
     let ruling = tokio::spawn(async move {
         let office = cluster.office.lock().await;
         // A deposed leader must not tell a node that it was removed.
-        cluster.read_index().await.map_err(|_| Ruling::NotYet("the leader has changed".to_owned()))?;
+        cluster
+            .read_index()
+            .await
+            .map_err(|_| Ruling::NotYet("the leader has changed".to_owned()))?;
         let leader = Leader {
             cluster: &cluster,
             metrics: cluster.metrics(),
@@ -74,7 +77,10 @@ pub(crate) async fn tend(cluster: &Cluster) {
         if cluster.metrics().membership_config.get_joint_config().len() > 1 {
             let _changing = cluster.office.lock().await;
             // If it fails, the next round tries again.
-            let _ = cluster.raft.change_membership(ChangeMembers::AddVoterIds(BTreeSet::new()), false).await;
+            let _ = cluster
+                .raft
+                .change_membership(ChangeMembers::AddVoterIds(BTreeSet::new()), false)
+                .await;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -92,18 +98,30 @@ impl Leader<'_> {
     }
 
     fn called(&self, name: &str) -> BTreeSet<NodeId> {
-        self.metrics.membership_config.nodes().filter(|(_, member)| member.name == name).map(|(id, _)| *id).collect()
+        self.metrics
+            .membership_config
+            .nodes()
+            .filter(|(_, member)| member.name == name)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     fn known(&self, name: &str) -> Result<BTreeSet<NodeId>, Ruling> {
-        let names: Vec<_> = self.metrics.membership_config.nodes().map(|(_, member)| member.name.as_str()).collect();
+        let names: Vec<_> = self
+            .metrics
+            .membership_config
+            .nodes()
+            .map(|(_, member)| member.name.as_str())
+            .collect();
         let unknown = || {
             Ruling::Unknown(format!(
                 "there is no node {name:?}; the nodes are {}",
                 Vec::from_iter(BTreeSet::from_iter(names)).join(", ")
             ))
         };
-        Some(self.called(name)).filter(|ids| !ids.is_empty()).ok_or_else(unknown)
+        Some(self.called(name))
+            .filter(|ids| !ids.is_empty())
+            .ok_or_else(unknown)
     }
 
     fn is_well(&self, id: NodeId) -> bool {
@@ -124,7 +142,10 @@ impl Leader<'_> {
         let voters = self.voters();
         let (learners, mut staying) = (going - &voters, &voters - going);
         staying.extend(promoted);
-        let steps = vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::ReplaceAllVoters(staying)];
+        let steps = vec![
+            ChangeMembers::RemoveNodes(learners),
+            ChangeMembers::ReplaceAllVoters(staying),
+        ];
         self.change(ChangeMembers::Batch(steps)).await
     }
 
@@ -149,9 +170,14 @@ impl Leader<'_> {
             )));
         }
         if stored != Some(&member) && (stored.is_none() || self.cluster.links.has_moved(id)) {
-            let news = if stored.is_none() { "a node is joining" } else { "a node has moved" };
+            let news = if stored.is_none() {
+                "a node is joining"
+            } else {
+                "a node has moved"
+            };
             tracing::info!(node = member.name, address = member.address, "{news}");
-            self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, member.clone())]))).await?;
+            self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, member.clone())])))
+                .await?;
         }
         if voters.contains(&id) {
             return Ok(());
@@ -207,7 +233,10 @@ impl Leader<'_> {
             Some(name) => &self.known(name)? & &others,
             None => others,
         };
-        let to = wanted.into_iter().filter(|id| self.is_well(*id)).max_by_key(|id| matched_by(&self.metrics, *id));
+        let to = wanted
+            .into_iter()
+            .filter(|id| self.is_well(*id))
+            .max_by_key(|id| matched_by(&self.metrics, *id));
         let to = to.ok_or_else(|| {
             Ruling::Refused(format!(
                 "{} is not a voter that is up and caught up",

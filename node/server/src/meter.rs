@@ -30,12 +30,19 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub fn for_another_connection(&self) -> Meter {
-        Meter { own: Arc::default(), all: self.all.clone() }
+        Meter {
+            own: Arc::default(),
+            all: self.all.clone(),
+        }
     }
 
     /// Whether a response of this size would be let through now.
     pub fn check_room(&self, bytes: usize) -> Result<(), Status> {
-        Charge { meter: self.clone(), bytes: 0 }.add(bytes)
+        Charge {
+            meter: self.clone(),
+            bytes: 0,
+        }
+        .add(bytes)
     }
 }
 
@@ -49,7 +56,9 @@ impl Charge {
         self.bytes += bytes;
         let [own, all] = [&self.meter.own, &self.meter.all].map(|held| held.fetch_add(bytes, Relaxed) + bytes);
         if own > limits::CONNECTION_TRANSIT_BYTES || (all > limits::TRANSIT_BYTES && own > ASSURED_BYTES) {
-            return Err(status::unavailable("too many bytes are in unfinished requests and unread responses"));
+            return Err(status::unavailable(
+                "too many bytes are in unfinished requests and unread responses",
+            ));
         }
         Ok(())
     }
@@ -105,7 +114,10 @@ impl http_body::Body for Incoming {
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context)?);
-        frame.iter().filter_map(Frame::data_ref).try_for_each(|data| self.follow(data))?;
+        frame
+            .iter()
+            .filter_map(Frame::data_ref)
+            .try_for_each(|data| self.follow(data))?;
         Poll::Ready(frame.map(Ok))
     }
 }
@@ -130,8 +142,13 @@ impl http_body::Body for Outgoing {
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context)?);
-        let Some(data) = frame.as_ref().and_then(Frame::data_ref) else { return Poll::Ready(frame.map(Ok)) };
-        let mut charge = Charge { meter: self.meter.clone(), bytes: 0 };
+        let Some(data) = frame.as_ref().and_then(Frame::data_ref) else {
+            return Poll::Ready(frame.map(Ok));
+        };
+        let mut charge = Charge {
+            meter: self.meter.clone(),
+            bytes: 0,
+        };
         Poll::Ready(Some(Ok(match charge.add(data.len()) {
             Ok(()) => Frame::data(Bytes::from_owner(Unwritten(data.clone(), charge))),
             Err(refusal) => {
@@ -164,9 +181,27 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let meter = request.extensions().get::<Meter>().expect("each connection has one").clone();
-        let charge = Charge { meter: meter.clone(), bytes: 0 };
-        let request = request.map(|body| Body::new(Incoming { body, charge, prefix: Vec::new(), bytes_left: 0 }));
-        Box::pin(self.0.call(request).map_ok(|response| response.map(|body| Body::new(Outgoing { body, meter }))))
+        let meter = request
+            .extensions()
+            .get::<Meter>()
+            .expect("each connection has one")
+            .clone();
+        let charge = Charge {
+            meter: meter.clone(),
+            bytes: 0,
+        };
+        let request = request.map(|body| {
+            Body::new(Incoming {
+                body,
+                charge,
+                prefix: Vec::new(),
+                bytes_left: 0,
+            })
+        });
+        Box::pin(
+            self.0
+                .call(request)
+                .map_ok(|response| response.map(|body| Body::new(Outgoing { body, meter }))),
+        )
     }
 }

@@ -31,32 +31,62 @@ impl Node {
 
     /// A cluster of one for a test, on free loopback ports. Its data is removed when it stops.
     pub async fn throwaway() -> Result<Node, Error> {
-        let (dir, free) = (tempfile::tempdir().map_err(Error::new)?, (Ipv4Addr::LOCALHOST, 0).into());
-        let config = Config { listen: free, peer_listen: free, disk_reserve: 0, ..Config::new("n1", dir.path()) };
+        let (dir, free) = (
+            tempfile::tempdir().map_err(Error::new)?,
+            (Ipv4Addr::LOCALHOST, 0).into(),
+        );
+        let config = Config {
+            listen: free,
+            peer_listen: free,
+            disk_reserve: 0,
+            ..Config::new("n1", dir.path())
+        };
         Node::start_holding(config, Some(dir)).await
     }
 
     async fn start_holding(config: Config, scratch: Option<tempfile::TempDir>) -> Result<Node, Error> {
         config.check().map_err(Error)?;
-        let credentials = config.credentials.as_ref().map(|dir| Credentials::load(dir, &config.name)).transpose()?;
+        let credentials = config
+            .credentials
+            .as_ref()
+            .map(|dir| Credentials::load(dir, &config.name))
+            .transpose()?;
         let (connect, in_process) = mpsc::unbounded_channel();
         let client = in_process_client(connect, credentials.as_deref())?;
         let (name, stop) = (config.name.clone(), CancellationToken::new());
         let ((started, listening), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let handle = runtime::Handle { credentials, in_process, listening: started, stop: stop.clone() };
+        let handle = runtime::Handle {
+            credentials,
+            in_process,
+            listening: started,
+            stop: stop.clone(),
+        };
         let run = move || {
             let ended = runtime::run(config, handle);
             drop(scratch);
             drop(end.send(ended));
         };
-        std::thread::Builder::new().name("latchq-node".to_owned()).spawn(run).map_err(Error::new)?;
+        std::thread::Builder::new()
+            .name("latchq-node".to_owned())
+            .spawn(run)
+            .map_err(Error::new)?;
         let stop = stop.drop_guard();
-        let ended = ended.map(|ended| ended.unwrap_or_else(|_| Err(Error::new("the node panicked")))).boxed().shared();
+        let ended = ended
+            .map(|ended| ended.unwrap_or_else(|_| Err(Error::new("the node panicked"))))
+            .boxed()
+            .shared();
 
         let Ok(address) = listening.await else {
             return Err(ended.await.err().unwrap_or_else(|| Error::new("the node stopped")));
         };
-        Ok(Node { name, address, client, pool: None, stop, ended })
+        Ok(Node {
+            name,
+            address,
+            client,
+            pool: None,
+            stop,
+            ended,
+        })
     }
 
     /// Where clients reach it.
@@ -116,7 +146,10 @@ fn in_process_client(
     let connector = tower::service_fn(move |_| {
         let (near, far) = tokio::io::duplex(latchq_proto::window::FRAME_BYTES as usize);
         std::future::ready(
-            connect.send(far).map(|()| TokioIo::new(near)).map_err(|_| std::io::Error::other("the node has stopped")),
+            connect
+                .send(far)
+                .map(|()| TokioIo::new(near))
+                .map_err(|_| std::io::Error::other("the node has stopped")),
         )
     });
     let channel =

@@ -86,12 +86,20 @@ async fn lead(cluster: &Cluster, term: u64, Submissions([urgent, bulk]): &mut Su
     while !clock::agree(cluster, false).await {
         tokio::time::sleep(RETRY_PAUSE).await;
     }
-    let start_paused = cluster.directory.identity().cluster.is_some_and(|founding| founding.start_paused);
+    let start_paused = cluster
+        .directory
+        .identity()
+        .cluster
+        .is_some_and(|founding| founding.start_paused);
     let (mut gathered, mut uncommitted) = (Gathered::default(), FuturesOrdered::new());
     loop {
         let (witness, due, founded) = {
             let replica = cluster.state.lock();
-            (replica.machine().witness(), replica.machine().next_due(), replica.machine().is_founded())
+            (
+                replica.machine().witness(),
+                replica.machine().next_due(),
+                replica.machine().is_founded(),
+            )
         };
         gathered.fill(urgent);
         gathered.fill(bulk);
@@ -102,17 +110,36 @@ async fn lead(cluster: &Cluster, term: u64, Submissions([urgent, bulk]): &mut Su
             let mut submissions = std::mem::take(&mut gathered).submissions;
             if !founded {
                 let command = Command::Found { start_paused }.encode();
-                submissions.insert(0, Submission { command, committed: oneshot::channel().0 });
+                submissions.insert(
+                    0,
+                    Submission {
+                        command,
+                        committed: oneshot::channel().0,
+                    },
+                );
             }
-            let entry = Entry::encode(now, witness, submissions.iter().map(|submission| &submission.command[..]));
+            let entry = Entry::encode(
+                now,
+                witness,
+                submissions.iter().map(|submission| &submission.command[..]),
+            );
             let (responder, written) = ProgressResponder::complete_only();
             let write = cluster.raft.write(Proposal(entry)).responder(responder);
-            write.with_leader(LeaderId { term, node_id: cluster.id }).await.map_err(Error::new)?;
+            write
+                .with_leader(LeaderId {
+                    term,
+                    node_id: cluster.id,
+                })
+                .await
+                .map_err(Error::new)?;
             let callers: Vec<_> = submissions.into_iter().map(|submission| submission.committed).collect();
             uncommitted.push_back(async move {
                 let Ok(Ok(written)) = written.await else { return false };
                 for (caller, answer) in callers.into_iter().zip(written.data) {
-                    let _ = caller.send(Committed { index: written.log_id.index, answer });
+                    let _ = caller.send(Committed {
+                        index: written.log_id.index,
+                        answer,
+                    });
                 }
                 true
             });

@@ -55,18 +55,36 @@ pub(crate) fn channel(lane: Lane) -> (Relay, Queue) {
         admitted: Arc::new(Semaphore::new(limits::ADMITTED_BYTES)),
         queue,
     };
-    (relay, Queue { lane, admitted, unanswered: VecDeque::new() })
+    (
+        relay,
+        Queue {
+            lane,
+            admitted,
+            unanswered: VecDeque::new(),
+        },
+    )
 }
 
 impl Relay {
     pub async fn admit(&self, command: Bytes) -> Result<oneshot::Receiver<Committed>, Status> {
         let cost = (command.len() + OVERHEAD_BYTES).min(limits::ADMITTED_BYTES) as u32;
-        let _waiting =
-            self.waiting.try_acquire_many(cost).map_err(|_| status::unavailable("this node is overloaded"))?;
-        let budget = self.admitted.clone().acquire_many_owned(cost).await.expect("it is never closed");
+        let _waiting = self
+            .waiting
+            .try_acquire_many(cost)
+            .map_err(|_| status::unavailable("this node is overloaded"))?;
+        let budget = self
+            .admitted
+            .clone()
+            .acquire_many_owned(cost)
+            .await
+            .expect("it is never closed");
         let (committed, answer) = oneshot::channel();
         // If the relay is gone, so is `committed`.
-        let _ = self.queue.send(Admitted { command, committed, _budget: budget });
+        let _ = self.queue.send(Admitted {
+            command,
+            committed,
+            _budget: budget,
+        });
         Ok(answer)
     }
 }
@@ -86,9 +104,12 @@ impl Queue {
     /// Returns when it is time to try again.
     async fn relay_to(&mut self, cluster: &Arc<Cluster>, leader: Option<Leader>) {
         // Callers give up by themselves. What they leave must not hold the budget through an outage.
-        self.unanswered.extend(std::iter::from_fn(|| self.admitted.try_recv().ok()));
+        self.unanswered
+            .extend(std::iter::from_fn(|| self.admitted.try_recv().ok()));
         self.unanswered.retain(|admitted| !admitted.committed.is_closed());
-        let Some(leader) = leader else { return sleep(cluster.config.election_timeout).await };
+        let Some(leader) = leader else {
+            return sleep(cluster.config.election_timeout).await;
+        };
         if let Err(status) = self.stream_to(cluster, &leader).await {
             tracing::debug!(leader = leader.member.name, "cannot forward: {}", status.message());
             cluster.refusals.note(leader.id, &status);
@@ -99,13 +120,23 @@ impl Queue {
     async fn stream_to(&mut self, cluster: &Arc<Cluster>, leader: &Leader) -> Result<(), Status> {
         let (lane, (commands, outgoing)) = (self.lane, mpsc::unbounded_channel());
         // If the stream is gone, its answers say why.
-        let send = |admitted: &Admitted| drop(commands.send(Forwarded { lane, command: admitted.command.clone() }));
+        let send = |admitted: &Admitted| {
+            drop(commands.send(Forwarded {
+                lane,
+                command: admitted.command.clone(),
+            }))
+        };
         self.unanswered.iter().for_each(send);
         let outgoing = UnboundedReceiverStream::new(outgoing);
         let mut answers = if leader.id == cluster.id {
             proposer::serve(cluster.clone(), outgoing)
         } else {
-            cluster.links.to(leader.id, &leader.member).forward(lane, outgoing).await?.boxed()
+            cluster
+                .links
+                .to(leader.id, &leader.member)
+                .forward(lane, outgoing)
+                .await?
+                .boxed()
         };
         loop {
             tokio::select! {

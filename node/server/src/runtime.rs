@@ -47,18 +47,26 @@ pub(crate) fn run(config: Config, handle: Handle) -> Result<(), Error> {
         .thread_name("latchq-node")
         .enable_all()
         .build();
-    runtime.map_err(Error::new)?.block_on(serve(config, directory.clone(), handle))
+    runtime
+        .map_err(Error::new)?
+        .block_on(serve(config, directory.clone(), handle))
 }
 
 async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Result<(), Error> {
-    let Handle { credentials, in_process, listening, stop } = handle;
+    let Handle {
+        credentials,
+        in_process,
+        listening,
+        stop,
+    } = handle;
     let (clients, address) = listener::bind(config.listen, "--listen")?;
     let (peers, peer_address) = listener::bind(config.peer_listen, "--peer-listen")?;
     let own = config.own_member(peer_address);
     let links = Links::new(&config, directory.clone(), credentials.clone(), own.address.clone());
     if directory.is_restored() {
-        let Some(adopted) =
-            stop.run_until_cancelled(formation::adopt_restored(&config, &directory, &links, &own)).await
+        let Some(adopted) = stop
+            .run_until_cancelled(formation::adopt_restored(&config, &directory, &links, &own))
+            .await
         else {
             return Ok(());
         };
@@ -66,8 +74,12 @@ async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Res
     }
     let keep_bytes = usize::try_from(config.log_keep).unwrap_or(usize::MAX);
     let log = Log::open(directory.path(), keep_bytes).map_err(Error::new)?;
-    let state = State::open(directory.path(), log.clone(), CHECKPOINT_BYTES.min(keep_bytes.max(1 << 16)))
-        .map_err(Error::new)?;
+    let state = State::open(
+        directory.path(),
+        log.clone(),
+        CHECKPOINT_BYTES.min(keep_bytes.max(1 << 16)),
+    )
+    .map_err(Error::new)?;
 
     if directory.identity().admitted {
         log.check_has_vote().map_err(Error::new)?;
@@ -79,13 +91,29 @@ async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Res
     duties.spawn(async move { maintained.maintain().await.map(drop).map_err(Error::new) });
 
     let raft_config = Arc::new(config.raft().map_err(Error::new)?);
-    let raft = Raft::new(directory.identity().id, raft_config, links.clone(), log.clone(), state.clone())
-        .await
-        .map_err(Error::new)?;
+    let raft = Raft::new(
+        directory.identity().id,
+        raft_config,
+        links.clone(),
+        log.clone(),
+        state.clone(),
+    )
+    .await
+    .map_err(Error::new)?;
     let (proposer, submissions) = proposer::channel();
     let ((urgent, urgent_queue), (bulk, bulk_queue)) =
         (relay::channel(relay::Lane::Urgent), relay::channel(relay::Lane::Bulk));
-    let parts = Parts { config, own, directory, credentials: credentials.clone(), raft, log, state, links, proposer };
+    let parts = Parts {
+        config,
+        own,
+        directory,
+        credentials: credentials.clone(),
+        raft,
+        log,
+        state,
+        links,
+        proposer,
+    };
     let cluster = Arc::new(Cluster::new(parts, [urgent, bulk]));
 
     duties.spawn(proposer::run(cluster.clone(), submissions));
@@ -94,10 +122,15 @@ async fn serve(config: Config, directory: Arc<Directory>, handle: Handle) -> Res
     start_watches(&cluster, &mut duties);
 
     let peers = listener::connections(peers, credentials.clone(), Port::Peers);
-    let peer_server = listener::server().add_service(peer::service(cluster.clone())).serve_with_incoming(peers);
+    let peer_server = listener::server()
+        .add_service(peer::service(cluster.clone()))
+        .serve_with_incoming(peers);
     duties.spawn(async { peer_server.await.map_err(Error::new) });
-    let clients =
-        listener::connections(clients, credentials.filter(|_| !cluster.config.plaintext_clients), Port::Clients);
+    let clients = listener::connections(
+        clients,
+        credentials.filter(|_| !cluster.config.plaintext_clients),
+        Port::Clients,
+    );
     let clients = futures::stream::select(
         clients,
         UnboundedReceiverStream::new(in_process).map(|pipe| Ok(Connection::in_process(pipe))),
@@ -141,5 +174,8 @@ fn start_watches(cluster: &Arc<Cluster>, duties: &mut JoinSet<Result<(), Error>>
             membership::tend(&cluster)
         );
     }));
-    cluster.credentials.iter().for_each(|credentials| _ = duties.spawn(credentials.clone().keep_current()));
+    cluster
+        .credentials
+        .iter()
+        .for_each(|credentials| _ = duties.spawn(credentials.clone().keep_current()));
 }

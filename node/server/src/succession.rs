@@ -35,7 +35,10 @@ impl Refusals {
     }
 
     pub fn current(&self) -> Option<NodeId> {
-        self.0.borrow().filter(|(_, at)| at.elapsed() < FRESH).map(|(leader, _)| leader)
+        self.0
+            .borrow()
+            .filter(|(_, at)| at.elapsed() < FRESH)
+            .map(|(leader, _)| leader)
     }
 }
 
@@ -61,8 +64,9 @@ pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<(), Error> {
 async fn has_refused_a_majority(cluster: &Cluster, leader: NodeId) -> bool {
     let membership = cluster.metrics().membership_config;
     let followers = membership.voter_ids().filter(|id| *id != leader);
-    let probes: FuturesUnordered<_> =
-        followers.filter_map(|id| Some(peer::probe(cluster, (id, membership.get_node(&id)?)))).collect();
+    let probes: FuturesUnordered<_> = followers
+        .filter_map(|id| Some(peer::probe(cluster, (id, membership.get_node(&id)?))))
+        .collect();
     let refused =
         probes.filter(|probed| std::future::ready(probed.as_ref().is_some_and(|it| it.refused_by == Some(leader))));
     refused.skip(membership.voter_ids().count() / 2).next().await.is_some()

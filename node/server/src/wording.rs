@@ -19,7 +19,11 @@ pub fn moment(unix_ms: u64) -> String {
 
 /// As in `1 message` and `2,000 messages`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// A target as `pause` and `resume` take it. Names need no quoting.

@@ -26,14 +26,20 @@ const END: u8 = 3;
 impl SnapshotFiles {
     /// About how long its archive is.
     pub fn bytes(&self) -> io::Result<u64> {
-        fs::read_dir(self.path())?.map(|entry| Ok(entry?.metadata()?.len())).sum()
+        fs::read_dir(self.path())?
+            .map(|entry| Ok(entry?.metadata()?.len()))
+            .sum()
     }
 
     /// Its archive, read as fast as it is taken.
     pub fn archive(self) -> mpsc::Receiver<io::Result<Bytes>> {
         let (sender, frames) = mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
-            let send = |frame| sender.blocking_send(frame).map_err(|_| io::Error::other("nobody reads the archive"));
+            let send = |frame| {
+                sender
+                    .blocking_send(frame)
+                    .map_err(|_| io::Error::other("nobody reads the archive"))
+            };
             pack(&self.path(), |frame| send(Ok(frame))).or_else(|error| send(Err(error)))
         });
         frames
@@ -69,7 +75,11 @@ fn pack(files: &Path, send: impl Fn(Bytes) -> io::Result<()>) -> io::Result<()> 
 pub fn unpack(mut archive: impl Read, into: Option<&Path>) -> io::Result<()> {
     let mut read = |buffer: &mut [u8]| {
         let cut_short = |error: io::Error| {
-            if error.kind() == io::ErrorKind::UnexpectedEof { invalid("it is cut short") } else { error }
+            if error.kind() == io::ErrorKind::UnexpectedEof {
+                invalid("it is cut short")
+            } else {
+                error
+            }
         };
         archive.read_exact(buffer).map_err(cut_short)
     };
@@ -90,15 +100,19 @@ pub fn unpack(mut archive: impl Read, into: Option<&Path>) -> io::Result<()> {
         if checksum.clone().finalize().to_be_bytes() != tail {
             return Err(invalid(format!("its part {nth} fails its checksum")));
         }
-        if let Some(file) = file.as_ref().filter(|_| kind != DATA || nth.is_multiple_of(UNSYNCED_FRAMES)) {
+        if let Some(file) = file
+            .as_ref()
+            .filter(|_| kind != DATA || nth.is_multiple_of(UNSYNCED_FRAMES))
+        {
             file.sync_data()?;
         }
         match (kind, nth) {
             (VERSION, 0) if bytes == FORMAT_VERSION.to_be_bytes() => {}
             (_, 0) => return Err(invalid("it is of a newer format; use a newer latchq")),
             (FILE, _) => {
-                let name =
-                    str::from_utf8(&bytes).ok().filter(|name| Path::new(name).file_name() == Some(name.as_ref()));
+                let name = str::from_utf8(&bytes)
+                    .ok()
+                    .filter(|name| Path::new(name).file_name() == Some(name.as_ref()));
                 let name = name.ok_or_else(|| invalid("a file in it has a bad name"))?;
                 file = into.map(|into| File::create_new(into.join(name))).transpose()?;
             }

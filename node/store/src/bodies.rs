@@ -32,11 +32,15 @@ impl Chunks {
     }
 
     fn starts_at(&self, queue: QueueId, id: u64) -> bool {
-        self.from(queue, id).next().is_some_and(|unwritten| unwritten.first_id == id)
+        self.from(queue, id)
+            .next()
+            .is_some_and(|unwritten| unwritten.first_id == id)
     }
 
     fn iter(&self) -> impl Iterator<Item = (QueueId, &Unwritten)> {
-        self.0.iter().flat_map(|(queue, chunks)| chunks.iter().map(|unwritten| (*queue, unwritten)))
+        self.0
+            .iter()
+            .flat_map(|(queue, chunks)| chunks.iter().map(|unwritten| (*queue, unwritten)))
     }
 }
 
@@ -60,9 +64,18 @@ pub(crate) struct Bodies {
 impl Bodies {
     pub fn apply(&mut self, change: BodyChange) {
         match change {
-            BodyChange::Added { queue, segment, first_id, chunk } => {
+            BodyChange::Added {
+                queue,
+                segment,
+                first_id,
+                chunk,
+            } => {
                 self.fresh_bytes += chunk.bytes();
-                self.fresh.0.entry(queue).or_default().push_back(Unwritten { first_id, segment, chunk });
+                self.fresh.0.entry(queue).or_default().push_back(Unwritten {
+                    first_id,
+                    segment,
+                    chunk,
+                });
             }
             BodyChange::Thinned { queue, segment } => {
                 if !self.fresh.starts_at(queue, segment) {
@@ -74,8 +87,10 @@ impl Bodies {
                 if let Some(chunks) = self.fresh.0.get_mut(&queue) {
                     let [start, end] =
                         [ids.start, ids.end].map(|id| chunks.partition_point(|unwritten| unwritten.first_id < id));
-                    self.fresh_bytes -=
-                        chunks.drain(start..end).map(|unwritten| unwritten.chunk.bytes()).sum::<usize>();
+                    self.fresh_bytes -= chunks
+                        .drain(start..end)
+                        .map(|unwritten| unwritten.chunk.bytes())
+                        .sum::<usize>();
                 }
                 if !never_written {
                     self.thinned.remove(&(queue, ids.start));
@@ -93,11 +108,18 @@ impl Bodies {
         let added = self.writing.iter().map(|(queue, unwritten)| (queue, unwritten.segment));
         let mut survivors = BTreeMap::new();
         for (queue, segment) in added.chain(thinned.iter().copied()) {
-            survivors
-                .entry((queue, segment))
-                .or_insert_with(|| machine.survivors(queue, segment).expect("a freed segment is dropped at once"));
+            survivors.entry((queue, segment)).or_insert_with(|| {
+                machine
+                    .survivors(queue, segment)
+                    .expect("a freed segment is dropped at once")
+            });
         }
-        BodyWrites { chunks: self.writing.clone(), freed: std::mem::take(&mut self.freed), thinned, survivors }
+        BodyWrites {
+            chunks: self.writing.clone(),
+            freed: std::mem::take(&mut self.freed),
+            thinned,
+            survivors,
+        }
     }
 
     pub fn written(&mut self) {
@@ -107,14 +129,19 @@ impl Bodies {
     /// Takes what is in memory, and notes what must come from disk.
     pub fn locate(&self, queue: QueueId, mut ids: Range<u64>, read: &mut BodyRead) {
         // Whatever is being written is older than whatever is fresh.
-        for unwritten in self.writing.from(queue, ids.start).chain(self.fresh.from(queue, ids.start)) {
+        for unwritten in self
+            .writing
+            .from(queue, ids.start)
+            .chain(self.fresh.from(queue, ids.start))
+        {
             if unwritten.first_id >= ids.end {
                 break;
             }
             let held = ids.start.max(unwritten.first_id)..ids.end.min(unwritten.end());
             read.expect_on_disk(queue, ids.start..held.start);
             ids.start = held.end;
-            read.messages.extend(held.map(|id| unwritten.chunk.shared((id - unwritten.first_id) as usize)));
+            read.messages
+                .extend(held.map(|id| unwritten.chunk.shared((id - unwritten.first_id) as usize)));
         }
         read.expect_on_disk(queue, ids);
     }
@@ -130,7 +157,11 @@ pub struct BodyRead {
 
 impl BodyRead {
     pub(crate) fn new(database: Arc<Database>) -> Self {
-        Self { database, messages: Vec::new(), on_disk: Vec::new() }
+        Self {
+            database,
+            messages: Vec::new(),
+            on_disk: Vec::new(),
+        }
     }
 
     fn expect_on_disk(&mut self, queue: QueueId, ids: Range<u64>) {
@@ -143,7 +174,11 @@ impl BodyRead {
 
     /// The messages in the order asked for. One that has been finished since the read began may come back empty.
     pub async fn finish(self) -> io::Result<Vec<Bytes>> {
-        if self.on_disk.is_empty() { Ok(self.messages) } else { crate::blocking(|| self.read_disk()).await }
+        if self.on_disk.is_empty() {
+            Ok(self.messages)
+        } else {
+            crate::blocking(|| self.read_disk()).await
+        }
     }
 
     fn read_disk(mut self) -> io::Result<Vec<Bytes>> {
@@ -193,8 +228,16 @@ impl BodyWrites {
             }
         }
         for ((queue, segment), survivors) in &self.survivors {
-            let chunks = self.chunks.from(*queue, *segment).take_while(|unwritten| unwritten.segment == *segment);
-            put_survivors(batch, *queue, survivors, chunks.map(|unwritten| (unwritten.first_id, &unwritten.chunk)));
+            let chunks = self
+                .chunks
+                .from(*queue, *segment)
+                .take_while(|unwritten| unwritten.segment == *segment);
+            put_survivors(
+                batch,
+                *queue,
+                survivors,
+                chunks.map(|unwritten| (unwritten.first_id, &unwritten.chunk)),
+            );
         }
         Ok(())
     }

@@ -51,7 +51,12 @@ impl State {
             }
             replica.unwritten_bytes = 0;
             let bodies = replica.bodies.take_changes(&replica.machine);
-            (replica.machine.take_changes(), bodies, replica.applied.clone(), replica.database.clone())
+            (
+                replica.machine.take_changes(),
+                bodies,
+                replica.applied.clone(),
+                replica.database.clone(),
+            )
         };
         // A node may apply entries before its own copy is flushed. The checkpoint must not get ahead of the log.
         self.0.log.sync().await?;

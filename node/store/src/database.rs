@@ -51,12 +51,16 @@ impl Database {
         options.set_max_log_file_size(4 << 20);
         options.set_max_manifest_file_size(4 << 20);
         let families = FAMILIES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
-        Ok(Database { db: DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))? })
+        Ok(Database {
+            db: DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))?,
+        })
     }
 
     pub fn open_read_only(path: &Path) -> io::Result<Database> {
         let opened = DB::open_cf_for_read_only(&Options::default(), path, FAMILIES, false);
-        Ok(Database { db: opened.map_err(|error| failure(path, error))? })
+        Ok(Database {
+            db: opened.map_err(|error| failure(path, error))?,
+        })
     }
 
     pub fn verify(&self) -> io::Result<()> {
@@ -86,7 +90,10 @@ impl Database {
 
     /// The machine as of the last checkpoint.
     pub fn load(&self) -> io::Result<(Machine, SnapshotMeta)> {
-        let meta = self.checked(self.db.get(APPLIED))?.map(|bytes| decode_meta(&bytes)).transpose()?;
+        let meta = self
+            .checked(self.db.get(APPLIED))?
+            .map(|bytes| decode_meta(&bytes))
+            .transpose()?;
         let mut failed = Ok(());
         let records = self.db.iterator_cf(self.family(RECORDS), rocksdb::IteratorMode::Start);
         let machine = Machine::restore(records.map_while(|record| record.map_err(|error| failed = Err(error)).ok()));
@@ -125,13 +132,21 @@ impl Database {
 
     fn current_piece(&self, pieces: &rocksdb::DBRawIterator<'_>) -> io::Result<Option<(u64, Chunk)>> {
         self.checked(pieces.status())?;
-        let Some((key, value)) = pieces.item() else { return Ok(None) };
-        let first_id = key.last_chunk().ok_or_else(|| damaged(self.db.path(), "a body's key is too short"))?;
+        let Some((key, value)) = pieces.item() else {
+            return Ok(None);
+        };
+        let first_id = key
+            .last_chunk()
+            .ok_or_else(|| damaged(self.db.path(), "a body's key is too short"))?;
         Ok(Some((u64::from_be_bytes(*first_id), decode(value)?)))
     }
 
     pub fn batch(&self, capacity_bytes: usize) -> Batch<'_> {
-        Batch { database: self, writes: WriteBatch::with_capacity_bytes(capacity_bytes), piece: Vec::new() }
+        Batch {
+            database: self,
+            writes: WriteBatch::with_capacity_bytes(capacity_bytes),
+            piece: Vec::new(),
+        }
     }
 
     /// Makes a consistent copy at `path`, of hard links.
@@ -141,7 +156,10 @@ impl Database {
 
     pub fn file_bytes(&self) -> io::Result<u64> {
         let size = |name| {
-            self.checked(self.db.property_int_value_cf(self.family(name), rocksdb::properties::LIVE_SST_FILES_SIZE))
+            self.checked(
+                self.db
+                    .property_int_value_cf(self.family(name), rocksdb::properties::LIVE_SST_FILES_SIZE),
+            )
         };
         Ok(size(BODIES)?.unwrap_or(0) + size(RECORDS)?.unwrap_or(0))
     }
@@ -149,7 +167,8 @@ impl Database {
     /// Rewrites the files without what has been deleted, and returns their new size.
     pub fn compact(&self) -> io::Result<u64> {
         for name in [BODIES, RECORDS] {
-            self.db.compact_range_cf(self.family(name), None::<&[u8]>, None::<&[u8]>);
+            self.db
+                .compact_range_cf(self.family(name), None::<&[u8]>, None::<&[u8]>);
         }
         self.file_bytes()
     }
@@ -188,15 +207,21 @@ impl Batch<'_> {
     /// Writes the messages as an encoded [`Chunk`], without making one.
     pub fn put_piece(&mut self, queue: QueueId, first_id: u64, messages: &[&[u8]]) {
         Chunk::encode_into(messages, &mut self.piece);
-        self.writes.put_cf(self.database.family(BODIES), body_key(queue, first_id), &self.piece);
+        self.writes
+            .put_cf(self.database.family(BODIES), body_key(queue, first_id), &self.piece);
     }
 
     pub fn delete_piece(&mut self, queue: QueueId, first_id: u64) {
-        self.writes.delete_cf(self.database.family(BODIES), body_key(queue, first_id));
+        self.writes
+            .delete_cf(self.database.family(BODIES), body_key(queue, first_id));
     }
 
     pub fn delete_pieces(&mut self, queue: QueueId, ids: Range<u64>) {
-        self.writes.delete_range_cf(self.database.family(BODIES), body_key(queue, ids.start), body_key(queue, ids.end));
+        self.writes.delete_range_cf(
+            self.database.family(BODIES),
+            body_key(queue, ids.start),
+            body_key(queue, ids.end),
+        );
     }
 
     /// Writes everything and the applied id atomically, and returns once it is on disk.

@@ -67,7 +67,10 @@ impl Directory {
                 )));
             }
             None if path.join("log").exists() || path.join("state").exists() => {
-                return Err(damaged(&path.join(IDENTITY), "it is missing, and the directory has a log or a state"));
+                return Err(damaged(
+                    &path.join(IDENTITY),
+                    "it is missing, and the directory has a log or a state",
+                ));
             }
             None => {
                 let identity = Identity {
@@ -82,7 +85,11 @@ impl Directory {
                 identity
             }
         };
-        Ok(Directory { path: path.to_owned(), identity: identity.into(), _lock: lock })
+        Ok(Directory {
+            path: path.to_owned(),
+            identity: identity.into(),
+            _lock: lock,
+        })
     }
 
     pub(crate) fn open_existing(path: &Path) -> io::Result<Directory> {
@@ -114,7 +121,11 @@ impl Directory {
     }
 
     pub fn note_admitted(&self) -> io::Result<()> {
-        if self.identity.lock().admitted { Ok(()) } else { self.update(|identity| identity.admitted = true) }
+        if self.identity.lock().admitted {
+            Ok(())
+        } else {
+            self.update(|identity| identity.admitted = true)
+        }
     }
 
     fn update(&self, change: impl FnOnce(&mut Identity)) -> io::Result<()> {
@@ -134,7 +145,9 @@ fn read_identity(directory: &Path) -> io::Result<Option<Identity>> {
     }
 
     let path = directory.join(IDENTITY);
-    let Some(bytes) = read_if_present(&path)? else { return Ok(None) };
+    let Some(bytes) = read_if_present(&path)? else {
+        return Ok(None);
+    };
     let Versioned { format } = serde_json::from_slice(&bytes).map_err(|error| damaged(&path, error))?;
     if format != FORMAT_VERSION {
         let shown = directory.display();

@@ -42,5 +42,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> +
 /// An error that names the damaged file and the way to recover.
 fn damaged(path: &std::path::Path, cause: impl std::fmt::Display) -> std::io::Error {
     let advice = "if the other nodes are well, move this node's directory aside and start it again";
-    std::io::Error::new(std::io::ErrorKind::InvalidData, format!("{} is damaged ({cause}); {advice}", path.display()))
+    std::io::Error::new(
+        std::io::ErrorKind::InvalidData,
+        format!("{} is damaged ({cause}); {advice}", path.display()),
+    )
 }

@@ -34,7 +34,10 @@ fn prepare(directory: &Path) -> io::Result<PathBuf> {
     if partial.exists() {
         fs::remove_dir_all(&partial)?;
     }
-    if fs::read_dir(directory)?.flatten().any(|entry| entry.file_name() != "lost+found") {
+    if fs::read_dir(directory)?
+        .flatten()
+        .any(|entry| entry.file_name() != "lost+found")
+    {
         return Err(io::Error::other(format!(
             "{} is not empty, and a restore overwrites nothing",
             directory.display()
@@ -57,7 +60,10 @@ fn finish(directory: &Path, built: io::Result<()>) -> io::Result<()> {
 /// Fills an empty directory from a backup.
 pub fn restore_backup(backup: impl Read, directory: &Path) -> io::Result<()> {
     let files = first_state(&prepare(directory)?);
-    finish(directory, unpack(backup, Some(&files)).and_then(|()| fs::File::open(files)?.sync_all()))
+    finish(
+        directory,
+        unpack(backup, Some(&files)).and_then(|()| fs::File::open(files)?.sync_all()),
+    )
 }
 
 /// Fills an empty directory from a stopped node's, with every entry in its log, since any may have been confirmed.
@@ -72,7 +78,11 @@ pub async fn restore_survivor(survivor: &Path, directory: &Path) -> io::Result<(
         let mut state = State::open(&partial, log.clone(), REPLAY_CHECKPOINT_BYTES)?;
         let end = log.get_log_state().await?.last_log_id.next_index();
         let lacking = |error: io::Error| {
-            if error.kind() == io::ErrorKind::UnexpectedEof { crate::damaged(survivor, error) } else { error }
+            if error.kind() == io::ErrorKind::UnexpectedEof {
+                crate::damaged(survivor, error)
+            } else {
+                error
+            }
         };
         state.replay(end).await.map_err(lacking)
     };
@@ -86,10 +96,16 @@ impl State {
         while next < end {
             let entries = log.limited_get_log_entries(next, end).await?;
             if entries.first().is_none_or(|first| first.log_id.index != next) {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("its log lacks entry {next}")));
+                return Err(io::Error::new(
+                    io::ErrorKind::UnexpectedEof,
+                    format!("its log lacks entry {next}"),
+                ));
             }
             next += entries.len() as u64;
-            self.apply(futures::stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await?;
+            self.apply(futures::stream::iter(
+                entries.into_iter().map(|entry| Ok((entry, None))),
+            ))
+            .await?;
             if next >= end || self.lock().checkpoint_debt() >= self.0.checkpoint_bytes {
                 self.checkpoint(&mut *self.0.written.lock().await).await?;
             }
@@ -113,9 +129,19 @@ impl Directory {
         let mut batch = database.batch(0);
         batch.set_records(machine.take_changes());
         // As if a log had led here and been purged, so that every other node gets the state as a snapshot.
-        let last_log_id = Some(StoredLogId { term: 0, node: id, index: 1 }.into());
+        let last_log_id = Some(
+            StoredLogId {
+                term: 0,
+                node: id,
+                index: 1,
+            }
+            .into(),
+        );
         let members = std::collections::BTreeMap::from([(id, member)]).into();
-        batch.commit(&SnapshotMeta { last_log_id, last_membership: StoredMembership::new(last_log_id, members) })?;
+        batch.commit(&SnapshotMeta {
+            last_log_id,
+            last_membership: StoredMembership::new(last_log_id, members),
+        })?;
         drop(database);
 
         let state = first_state(self.path());

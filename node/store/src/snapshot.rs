@@ -46,9 +46,14 @@ pub(crate) fn open_current(directory: &Path) -> io::Result<Database> {
     fs::create_dir_all(&states)?;
     sync_parent(&states)?;
 
-    let found: Vec<PathBuf> = fs::read_dir(&states)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    let found: Vec<PathBuf> = fs::read_dir(&states)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<_>>()?;
     let newest = found.iter().filter_map(|path| generation(path)).max();
-    for stale in found.iter().filter(|path| newest.is_none() || generation(path) != newest) {
+    for stale in found
+        .iter()
+        .filter(|path| newest.is_none() || generation(path) != newest)
+    {
         fs::remove_dir_all(stale)?;
     }
     match newest {
@@ -112,7 +117,10 @@ impl State {
         self.checkpoint(&mut written).await?;
         let (database, files) = (self.lock().database.clone(), SnapshotFiles::reserve(&self.0.directory)?);
         let files = blocking(move || database.copy_to(&files.path()).map(|()| files)).await?;
-        let snapshot = Snapshot { meta: written.clone(), snapshot: files };
+        let snapshot = Snapshot {
+            meta: written.clone(),
+            snapshot: files,
+        };
         self.replace_snapshot(snapshot.clone()).await?;
         Ok(snapshot)
     }
@@ -137,16 +145,24 @@ impl State {
         })
         .await?;
         if applied != snapshot.meta {
-            return Err(damaged(&database.path(), "the snapshot is not the one that its sender described"));
+            return Err(damaged(
+                &database.path(),
+                "the snapshot is not the one that its sender described",
+            ));
         }
 
         *written = applied.clone();
         let old = {
             let replica = &mut *self.lock();
-            self.0.applied_index.send_replace(applied.last_log_id.map_or(0, |id| id.index));
+            self.0
+                .applied_index
+                .send_replace(applied.last_log_id.map_or(0, |id| id.index));
             (replica.bodies, replica.applied, replica.unwritten_bytes) = (Bodies::default(), applied, 0);
             replica.senders.values().for_each(|sender| sender.notify_one());
-            (std::mem::replace(&mut replica.machine, machine), std::mem::replace(&mut replica.database, database))
+            (
+                std::mem::replace(&mut replica.machine, machine),
+                std::mem::replace(&mut replica.database, database),
+            )
         };
         self.replace_snapshot(snapshot).await?;
         blocking(move || {

@@ -66,17 +66,25 @@ impl Replica {
     /// Begins to read the bodies of unfinished messages.
     pub fn read_bodies(&self, messages: impl IntoIterator<Item = (QueueId, Range<u64>)>) -> BodyRead {
         let mut read = BodyRead::new(self.database.clone());
-        messages.into_iter().for_each(|(queue, ids)| self.bodies.locate(queue, ids, &mut read));
+        messages
+            .into_iter()
+            .for_each(|(queue, ids)| self.bodies.locate(queue, ids, &mut read));
         read
     }
 
     /// Has `sender` woken whenever the worker's outbox may have changed. It replaces, and wakes, any earlier one.
     pub fn add_sender(&mut self, worker: WorkerId, sender: Arc<Notify>) {
-        self.senders.insert(worker, sender).inspect(|replaced| replaced.notify_one());
+        self.senders
+            .insert(worker, sender)
+            .inspect(|replaced| replaced.notify_one());
     }
 
     pub fn remove_sender(&mut self, worker: WorkerId, sender: &Arc<Notify>) {
-        if self.senders.get(&worker).is_some_and(|current| Arc::ptr_eq(current, sender)) {
+        if self
+            .senders
+            .get(&worker)
+            .is_some_and(|current| Arc::ptr_eq(current, sender))
+        {
             self.senders.remove(&worker);
         }
     }
@@ -140,7 +148,10 @@ impl State {
         let mut answers = Vec::new();
         if let Some((commands, bytes)) = commands {
             let effects = replica.machine.apply(commands).map_err(io::Error::other)?;
-            effects.bodies.into_iter().for_each(|change| replica.bodies.apply(change));
+            effects
+                .bodies
+                .into_iter()
+                .for_each(|change| replica.bodies.apply(change));
             let woken = effects.woken.iter().filter_map(|worker| replica.senders.get(worker));
             woken.for_each(|sender| sender.notify_one());
             replica.unwritten_bytes += bytes;
@@ -190,7 +201,11 @@ impl RaftStateMachine<Types> for State {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, files: SnapshotFiles) -> io::Result<()> {
-        self.install(Snapshot { meta: meta.clone(), snapshot: files }).await
+        self.install(Snapshot {
+            meta: meta.clone(),
+            snapshot: files,
+        })
+        .await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {

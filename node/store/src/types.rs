@@ -52,13 +52,23 @@ pub(crate) struct StoredLogId {
 
 impl From<LogId> for StoredLogId {
     fn from(id: LogId) -> Self {
-        Self { term: id.leader_id.term, node: id.leader_id.node_id, index: id.index }
+        Self {
+            term: id.leader_id.term,
+            node: id.leader_id.node_id,
+            index: id.index,
+        }
     }
 }
 
 impl From<StoredLogId> for LogId {
     fn from(id: StoredLogId) -> Self {
-        LogId::new(LeaderId { term: id.term, node_id: id.node }, id.index)
+        LogId::new(
+            LeaderId {
+                term: id.term,
+                node_id: id.node,
+            },
+            id.index,
+        )
     }
 }
 
@@ -71,13 +81,23 @@ pub(crate) struct StoredVote {
 
 impl From<Vote> for StoredVote {
     fn from(vote: Vote) -> Self {
-        Self { term: vote.leader_id.term, node: vote.leader_id.node_id, committed: vote.committed }
+        Self {
+            term: vote.leader_id.term,
+            node: vote.leader_id.node_id,
+            committed: vote.committed,
+        }
     }
 }
 
 impl From<StoredVote> for Vote {
     fn from(vote: StoredVote) -> Self {
-        Vote { leader_id: LeaderId { term: vote.term, node_id: vote.node }, committed: vote.committed }
+        Vote {
+            leader_id: LeaderId {
+                term: vote.term,
+                node_id: vote.node,
+            },
+            committed: vote.committed,
+        }
     }
 }
 
@@ -90,7 +110,10 @@ pub(crate) struct StoredMembers {
 impl From<&Membership> for StoredMembers {
     fn from(membership: &Membership) -> Self {
         let members = membership.nodes().map(|(id, member)| (*id, member.clone())).collect();
-        Self { voters: membership.get_joint_config().clone(), members }
+        Self {
+            voters: membership.get_joint_config().clone(),
+            members,
+        }
     }
 }
 
@@ -114,7 +137,10 @@ pub(crate) fn encode_meta(meta: &SnapshotMeta) -> Vec<u8> {
 pub(crate) fn decode_meta(bytes: &[u8]) -> io::Result<SnapshotMeta> {
     let (applied, changed, members): (Option<StoredLogId>, Option<StoredLogId>, StoredMembers) = decode(bytes)?;
     let last_membership = openraft::StoredMembership::new(changed.map(Into::into), members.try_into()?);
-    Ok(SnapshotMeta { last_log_id: applied.map(Into::into), last_membership })
+    Ok(SnapshotMeta {
+        last_log_id: applied.map(Into::into),
+        last_membership,
+    })
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -45,7 +45,10 @@ fn entry(index: u64, commands: &[Command]) -> EntryOf<Types> {
 
 async fn apply(state: &mut State, commands: &[Command]) {
     let index = *state.watch_applied().borrow() + 1;
-    state.apply(futures::stream::iter([Ok((entry(index, commands), None))])).await.unwrap();
+    state
+        .apply(futures::stream::iter([Ok((entry(index, commands), None))]))
+        .await
+        .unwrap();
 }
 
 fn body(id: u64) -> String {
@@ -53,21 +56,50 @@ fn body(id: u64) -> String {
 }
 
 fn publish(ids: std::ops::Range<u64>) -> Command {
-    let id = RequestId { made: Time(1), nonce: ids.start };
-    let part =
-        Part { destination: Destination::Queue("orders".into()), chunk: ids.map(body).collect(), options: Vec::new() };
-    Command::Request { id, action: Action::Publish(part) }
+    let id = RequestId {
+        made: Time(1),
+        nonce: ids.start,
+    };
+    let part = Part {
+        destination: Destination::Queue("orders".into()),
+        chunk: ids.map(body).collect(),
+        options: Vec::new(),
+    };
+    Command::Request {
+        id,
+        action: Action::Publish(part),
+    }
 }
 
 /// A worker that is granted everything, so that each message's token is its id.
 fn take_all() -> [Command; 2] {
-    let subscriptions =
-        vec![Subscribe { queue: "orders".into(), consumer: "orders".into(), latches: Default::default() }];
+    let subscriptions = vec![Subscribe {
+        queue: "orders".into(),
+        consumer: "orders".into(),
+        latches: Default::default(),
+    }];
     let (worker, lease) = (WorkerId(1), std::time::Duration::from_secs(10));
-    let credits = vec![Credit { subscription: 0, slots: 9999, window: 9999 }];
+    let credits = vec![Credit {
+        subscription: 0,
+        slots: 9999,
+        window: 9999,
+    }];
     [
-        Command::Attach(Attach { worker, attachment: 1, register: true, name: "w".into(), lease, subscriptions }),
-        Command::Report(Report { worker, attachment: 1, sequence: 1, credits, ..Report::default() }),
+        Command::Attach(Attach {
+            worker,
+            attachment: 1,
+            register: true,
+            name: "w".into(),
+            lease,
+            subscriptions,
+        }),
+        Command::Report(Report {
+            worker,
+            attachment: 1,
+            sequence: 1,
+            credits,
+            ..Report::default()
+        }),
     ]
 }
 
@@ -78,14 +110,25 @@ fn finish(sequence: u64, ids: std::ops::Range<u64>) -> Command {
         outcome: Outcome::Done,
         abandoned: false,
     }];
-    Command::Report(Report { worker: WorkerId(1), attachment: 1, sequence, settlements, ..Report::default() })
+    Command::Report(Report {
+        worker: WorkerId(1),
+        attachment: 1,
+        sequence,
+        settlements,
+        ..Report::default()
+    })
 }
 
 /// The ids whose bodies can be read, each checked.
 async fn readable(state: &State, ids: std::ops::Range<u64>) -> Vec<u64> {
     let read = state.lock().read_bodies([(QUEUE, ids.clone())]);
-    let found = ids.zip(read.finish().await.unwrap()).filter(|(_, found)| !found.is_empty());
-    found.inspect(|(id, found)| assert_eq!(found, body(*id).as_bytes())).map(|(id, _)| id).collect()
+    let found = ids
+        .zip(read.finish().await.unwrap())
+        .filter(|(_, found)| !found.is_empty());
+    found
+        .inspect(|(id, found)| assert_eq!(found, body(*id).as_bytes()))
+        .map(|(id, _)| id)
+        .collect()
 }
 
 #[tokio::test]
@@ -105,7 +148,11 @@ async fn bodies_are_read_from_memory_and_disk_and_only_survivors_are_kept() {
 
     apply(&mut state, &[finish(3, 101..400), finish(4, 401..700)]).await;
     state.build_snapshot().await.unwrap();
-    assert_eq!(readable(&state, 1..701).await, [400, 700], "a mostly settled segment is rewritten");
+    assert_eq!(
+        readable(&state, 1..701).await,
+        [400, 700],
+        "a mostly settled segment is rewritten"
+    );
 
     drop((log, state));
     let (_log, mut state) = open(dir.path()).unwrap();
@@ -122,7 +169,10 @@ async fn installing_a_snapshot_replaces_unwritten_changes_and_survives_a_restart
     apply(&mut leader, &[publish(1..51)]).await;
     apply(&mut follower, &[publish(1000..1100)]).await;
     let snapshot = leader.build_snapshot().await.unwrap();
-    follower.install_snapshot(&snapshot.meta, snapshot.snapshot).await.unwrap();
+    follower
+        .install_snapshot(&snapshot.meta, snapshot.snapshot)
+        .await
+        .unwrap();
     assert_eq!(readable(&follower, 1..101).await, Vec::from_iter(1..51));
 
     drop((log, follower));
@@ -142,7 +192,10 @@ async fn written_log(dir: &Path) -> Vec<PathBuf> {
 }
 
 fn files_of(dir: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(dir.join("log")).unwrap().map(|file| file.unwrap().path()).collect();
+    let mut files: Vec<_> = fs::read_dir(dir.join("log"))
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
     files.sort();
     files
 }
@@ -154,7 +207,14 @@ fn flip_last_written_bit(path: &Path) {
 }
 
 async fn last_index(dir: &Path) -> u64 {
-    Log::open(dir, 1 << 20).unwrap().get_log_state().await.unwrap().last_log_id.unwrap().index
+    Log::open(dir, 1 << 20)
+        .unwrap()
+        .get_log_state()
+        .await
+        .unwrap()
+        .last_log_id
+        .unwrap()
+        .index
 }
 
 #[tokio::test]
@@ -164,12 +224,18 @@ async fn a_damaged_log_refuses_to_open_and_says_where() {
         |path| fs::write(path, &fs::read(path).unwrap()[..10]).unwrap(),
         flip_last_written_bit,
     ];
-    for (damage, nth) in damages.into_iter().flat_map(|damage| (0..4).map(move |nth| (damage, nth))) {
+    for (damage, nth) in damages
+        .into_iter()
+        .flat_map(|damage| (0..4).map(move |nth| (damage, nth)))
+    {
         let dir = tempdir().unwrap();
         let files = [written_log(dir.path()).await, vec![dir.path().join("log.mark")]].concat();
         assert_eq!(files.len(), 4);
         damage(&files[nth]);
-        let error = Log::open(dir.path(), 1 << 20).err().expect("a damaged log was opened").to_string();
+        let error = Log::open(dir.path(), 1 << 20)
+            .err()
+            .expect("a damaged log was opened")
+            .to_string();
         assert!(error.contains("is damaged") && error.contains("/log"), "{error}");
     }
 }
@@ -177,14 +243,25 @@ async fn a_damaged_log_refuses_to_open_and_says_where() {
 #[tokio::test]
 async fn a_torn_write_and_a_truncation_are_not_damage() {
     let dir = tempdir().unwrap();
-    let (newest, mark) = (written_log(dir.path()).await.pop().unwrap(), dir.path().join("log.mark"));
+    let (newest, mark) = (
+        written_log(dir.path()).await.pop().unwrap(),
+        dir.path().join("log.mark"),
+    );
     let before = fs::read(&mark).unwrap();
-    Log::open(dir.path(), 1 << 20).unwrap().blocking_append([entry(30, &[publish(1..11)])]).await.unwrap();
+    Log::open(dir.path(), 1 << 20)
+        .unwrap()
+        .blocking_append([entry(30, &[publish(1..11)])])
+        .await
+        .unwrap();
     fs::write(&mark, before).unwrap();
     flip_last_written_bit(&newest);
     assert_eq!(last_index(dir.path()).await, 29);
 
-    Log::open(dir.path(), 1 << 20).unwrap().truncate_after(Some(entry(9, &[]).log_id)).await.unwrap();
+    Log::open(dir.path(), 1 << 20)
+        .unwrap()
+        .truncate_after(Some(entry(9, &[]).log_id))
+        .await
+        .unwrap();
     assert_eq!(last_index(dir.path()).await, 9);
 }
 
@@ -193,7 +270,9 @@ async fn purged_files_are_used_again_and_their_old_entries_never_return() {
     let dir = tempdir().unwrap();
     let mut log = Log::open(dir.path(), 1 << 20).unwrap();
     for index in 0..300 {
-        log.blocking_append([entry(index, &[publish(1..2 + index % 20)])]).await.unwrap();
+        log.blocking_append([entry(index, &[publish(1..2 + index % 20)])])
+            .await
+            .unwrap();
         if index >= 5 {
             log.purge(entry(index - 5, &[]).log_id).await.unwrap();
         }
@@ -201,7 +280,11 @@ async fn purged_files_are_used_again_and_their_old_entries_never_return() {
     log.save_vote(&Vote::new(2, 1)).await.unwrap();
     drop(log);
     assert!(files_of(dir.path()).len() <= 4);
-    let kept = Log::open(dir.path(), 1 << 20).unwrap().try_get_log_entries(..).await.unwrap();
+    let kept = Log::open(dir.path(), 1 << 20)
+        .unwrap()
+        .try_get_log_entries(..)
+        .await
+        .unwrap();
     assert!(kept == Vec::from_iter((295..300).map(|index| entry(index, &[publish(1..2 + index % 20)]))));
 }
 

@@ -128,7 +128,11 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
 
 /// Makes a valid name from text that the user did not choose as one, such as a login or a host name.
 pub fn to_name(text: &str) -> String {
-    let name: String = text.chars().map(|c| if is_name_char(c) { c } else { '_' }).take(NAME_BYTES / 2).collect();
+    let name: String = text
+        .chars()
+        .map(|c| if is_name_char(c) { c } else { '_' })
+        .take(NAME_BYTES / 2)
+        .collect();
     match name.trim_start_matches('-') {
         "" => "unknown".to_owned(),
         name => name.to_owned(),
@@ -146,17 +150,28 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .into_iter()
         .filter(|other| other.len().abs_diff(name.len()) <= tolerance)
         .map(|other| (strsim::osa_distance(name, other), other));
-    distances.filter(|(distance, _)| *distance <= tolerance).min().map(|(_, other)| other)
+    distances
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min()
+        .map(|(_, other)| other)
 }
 
 /// Checks a size in bytes against its limit.
 pub fn check_length(what: impl std::fmt::Display, bytes: usize, limit: usize) -> Result<(), String> {
-    if bytes > limit { Err(format!("{what} is {bytes} bytes; the limit is {limit}")) } else { Ok(()) }
+    if bytes > limit {
+        Err(format!("{what} is {bytes} bytes; the limit is {limit}"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks a count against its limit.
 pub fn check_count(what: &str, count: usize, limit: usize) -> Result<(), String> {
-    if count > limit { Err(format!("{count} {what} are too many; the limit is {limit}")) } else { Ok(()) }
+    if count > limit {
+        Err(format!("{count} {what} are too many; the limit is {limit}"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks the number of messages in a batch, or of follow-ups, against [`BATCH_MESSAGES`].
@@ -166,7 +181,11 @@ pub fn check_batch(messages: usize) -> Result<(), String> {
 
 /// Checks a duration against [`DURATION`].
 pub fn check_duration(what: &str, duration: Duration) -> Result<(), String> {
-    if duration > DURATION { Err(format!("the {what} is longer than the limit of 366 days")) } else { Ok(()) }
+    if duration > DURATION {
+        Err(format!("the {what} is longer than the limit of 366 days"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks the bounds of a pool, or of one handler in it.
@@ -174,12 +193,20 @@ pub fn check_pool(min: u32, max: u32) -> Result<(), String> {
     if !(1..=POOL_SIZE).contains(&max) {
         return Err(format!("max is {max}; it must be from 1 to {POOL_SIZE}"));
     }
-    if min > max { Err(format!("min ({min}) is above max ({max})")) } else { Ok(()) }
+    if min > max {
+        Err(format!("min ({min}) is above max ({max})"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks a worker's lease against [`LEASE`].
 pub fn check_lease(lease: Duration) -> Result<(), String> {
-    if LEASE.contains(&lease) { Ok(()) } else { Err(format!("the lease is {lease:?}; it must be from 1s to 1h")) }
+    if LEASE.contains(&lease) {
+        Ok(())
+    } else {
+        Err(format!("the lease is {lease:?}; it must be from 1s to 1h"))
+    }
 }
 
 /// The end of a handler's error, cut to [`ERROR_BYTES`]. The end is where a traceback names the cause.

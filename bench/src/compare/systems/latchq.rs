@@ -23,7 +23,10 @@ pub struct Latchq {
 
 impl Latchq {
     pub async fn start() -> Result<Latchq> {
-        Ok(Latchq { worker: None, rig: Rig::start().await? })
+        Ok(Latchq {
+            worker: None,
+            rig: Rig::start().await?,
+        })
     }
 }
 
@@ -47,8 +50,11 @@ impl System for Latchq {
         let client = client_from(&self.rig.cluster, publishing.node(queue))?;
         // It connects on first use, and the peers' clients are connected before a run begins.
         client.queue(&queue.name).await?;
-        let publisher: Box<dyn Publisher> =
-            Box::new(LatchqPublisher { client, queue: queue.name.clone(), unconfirmed: VecDeque::new() });
+        let publisher: Box<dyn Publisher> = Box::new(LatchqPublisher {
+            client,
+            queue: queue.name.clone(),
+            unconfirmed: VecDeque::new(),
+        });
         Ok(publisher)
     }
 
@@ -115,7 +121,10 @@ struct LatchqPublisher {
 impl Publisher for LatchqPublisher {
     async fn send(&mut self, bodies: &mut Bodies, count: u64) -> Result<()> {
         for _ in 0..count {
-            let confirmation = self.client.send(Destination::Queue(&self.queue), Message::new(bodies.make())).await?;
+            let confirmation = self
+                .client
+                .send(Destination::Queue(&self.queue), Message::new(bodies.make()))
+                .await?;
             self.unconfirmed.push_back(confirmation);
         }
         Ok(())

@@ -75,7 +75,11 @@ pub enum Publishing {
 
 impl Publishing {
     fn node(self, queue: &Queue) -> usize {
-        if matches!(self, Publishing::ThroughFollower) { (queue.leader + 1) % NODES } else { queue.leader }
+        if matches!(self, Publishing::ThroughFollower) {
+            (queue.leader + 1) % NODES
+        } else {
+            queue.leader
+        }
     }
 }
 
@@ -167,5 +171,9 @@ where
 }
 
 fn ready_if_any(confirmed: u64) -> Poll<Result<u64>> {
-    if confirmed == 0 { Poll::Pending } else { Poll::Ready(Ok(confirmed)) }
+    if confirmed == 0 {
+        Poll::Pending
+    } else {
+        Poll::Ready(Ok(confirmed))
+    }
 }

@@ -34,15 +34,25 @@ pub struct Nats {
 
 impl Nats {
     pub async fn start(program: &Path, contender: Contender) -> Result<Nats> {
-        let retention =
-            if contender == Contender::NatsLimits { RetentionPolicy::Limits } else { RetentionPolicy::WorkQueue };
+        let retention = if contender == Contender::NatsLimits {
+            RetentionPolicy::Limits
+        } else {
+            RetentionPolicy::WorkQueue
+        };
         let servers = NatsServers::start(program, contender == Contender::NatsFsync).await?;
-        Ok(Nats { consumer: None, retention, servers })
+        Ok(Nats {
+            consumer: None,
+            retention,
+            servers,
+        })
     }
 
     async fn connect(&self, node: usize) -> Result<Client> {
         let address = self.servers.address(node);
-        Ok(ConnectOptions::new().skip_subject_validation(true).connect(address).await?)
+        Ok(ConnectOptions::new()
+            .skip_subject_validation(true)
+            .connect(address)
+            .await?)
     }
 }
 
@@ -107,7 +117,11 @@ impl System for Nats {
         let stream = context.get_stream(queue.name.clone()).await?;
         let consumer: PullConsumer = stream.create_consumer(config).await?;
         move_leader(&context, &consumer, queue).await?;
-        let messages = consumer.stream().max_messages_per_batch(usize::from(prefetch)).messages().await?;
+        let messages = consumer
+            .stream()
+            .max_messages_per_batch(usize::from(prefetch))
+            .messages()
+            .await?;
         let mut task = JoinSet::new();
         task.spawn(handle_all(messages, tally));
         self.consumer = Some((consumer, task));

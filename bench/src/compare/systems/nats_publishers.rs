@@ -25,7 +25,12 @@ impl PlainPublisher {
     pub async fn open(client: Client, subject: &str) -> Result<PlainPublisher> {
         let inbox = Subject::from(client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await?;
-        Ok(PlainPublisher { client, subject: Subject::from(subject), inbox, replies })
+        Ok(PlainPublisher {
+            client,
+            subject: Subject::from(subject),
+            inbox,
+            replies,
+        })
     }
 }
 
@@ -33,7 +38,9 @@ impl PlainPublisher {
 impl Publisher for PlainPublisher {
     async fn send(&mut self, bodies: &mut Bodies, count: u64) -> Result<()> {
         for _ in 0..count {
-            self.client.publish_with_reply(self.subject.clone(), self.inbox.clone(), bodies.make()).await?;
+            self.client
+                .publish_with_reply(self.subject.clone(), self.inbox.clone(), bodies.make())
+                .await?;
         }
         Ok(())
     }
@@ -81,14 +88,27 @@ impl BatchPublisher {
     pub async fn open(client: Client, subject: &str, window: u64) -> Result<BatchPublisher> {
         let inbox = client.new_inbox();
         let replies = client.subscribe(format!("{inbox}.>")).await?;
-        let reply_prefix = format!("{inbox}.{}.fail", (window / CONFIRMS_PER_WINDOW).clamp(1, MOST_PER_CONFIRM));
-        Ok(BatchPublisher { client, subject: Subject::from(subject), reply_prefix, replies, sent: 0, confirmed: 0 })
+        let reply_prefix = format!(
+            "{inbox}.{}.fail",
+            (window / CONFIRMS_PER_WINDOW).clamp(1, MOST_PER_CONFIRM)
+        );
+        Ok(BatchPublisher {
+            client,
+            subject: Subject::from(subject),
+            reply_prefix,
+            replies,
+            sent: 0,
+            confirmed: 0,
+        })
     }
 
     async fn publish(&mut self, operation: Operation, body: Bytes) -> Result<()> {
         self.sent += 1;
         let reply = format!("{}.{}.{}.$FI", self.reply_prefix, self.sent, operation as u8);
-        Ok(self.client.publish_with_reply(self.subject.clone(), reply, body).await?)
+        Ok(self
+            .client
+            .publish_with_reply(self.subject.clone(), reply, body)
+            .await?)
     }
 }
 
@@ -96,7 +116,11 @@ impl BatchPublisher {
 impl Publisher for BatchPublisher {
     async fn send(&mut self, bodies: &mut Bodies, count: u64) -> Result<()> {
         for _ in 0..count {
-            let operation = if self.sent == 0 { Operation::Start } else { Operation::Append };
+            let operation = if self.sent == 0 {
+                Operation::Start
+            } else {
+                Operation::Append
+            };
             self.publish(operation, bodies.make()).await?;
         }
         Ok(())
@@ -118,7 +142,11 @@ impl Publisher for BatchPublisher {
 
 fn confirmed_so_far(reply: &Message) -> Result<u64> {
     let answer: Value = serde_json::from_slice(&reply.payload).map_err(|_| refusal(reply))?;
-    match (answer["type"].as_str(), answer["seq"].as_u64(), answer["count"].as_u64()) {
+    match (
+        answer["type"].as_str(),
+        answer["seq"].as_u64(),
+        answer["count"].as_u64(),
+    ) {
         (Some("ack"), Some(so_far), _) | (None, _, Some(so_far)) if answer["error"].is_null() => Ok(so_far),
         _ => Err(refusal(reply)),
     }
@@ -127,6 +155,9 @@ fn confirmed_so_far(reply: &Message) -> Result<u64> {
 fn refusal(reply: &Message) -> anyhow::Error {
     match &reply.status {
         Some(status) => anyhow!("NATS answered a publish with status {status:?}"),
-        None => anyhow!("NATS answered a publish with {}", String::from_utf8_lossy(&reply.payload)),
+        None => anyhow!(
+            "NATS answered a publish with {}",
+            String::from_utf8_lossy(&reply.payload)
+        ),
     }
 }

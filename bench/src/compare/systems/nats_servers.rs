@@ -39,7 +39,11 @@ impl NatsServers {
             command.arg("--config").arg(file);
             nodes.push(Server::start(command, store.with_extension("log"))?);
         }
-        let mut servers = NatsServers { nodes, first_port, _dir: dir };
+        let mut servers = NatsServers {
+            nodes,
+            first_port,
+            _dir: dir,
+        };
         servers.healthy().await?;
         Ok(servers)
     }
@@ -50,11 +54,19 @@ impl NatsServers {
 
     /// Waits until each node knows JetStream's leader and is current on every stream.
     pub async fn healthy(&mut self) -> Result<()> {
-        let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .timeout(Duration::from_secs(2))
+            .build()?;
         let waiting = Waiting::until("NATS is healthy");
         for node in 0..NODES {
             let url = format!("http://{}/healthz", address(self.first_port, MONITOR_PORTS + node));
-            while !http.get(url.as_str()).send().await.is_ok_and(|response| response.status().is_success()) {
+            while !http
+                .get(url.as_str())
+                .send()
+                .await
+                .is_ok_and(|response| response.status().is_success())
+            {
                 self.nodes.iter_mut().try_for_each(Server::check_running)?;
                 waiting.pause().await?;
             }
@@ -69,14 +81,20 @@ fn address(first_port: usize, offset: usize) -> String {
 
 fn configuration(node: usize, first_port: usize, store: &Path, fsync: bool) -> String {
     let at = |ports: usize| address(first_port, ports + node);
-    let routes: Vec<_> = (0..NODES).map(|node| format!("nats://{}", address(first_port, ROUTE_PORTS + node))).collect();
+    let routes: Vec<_> = (0..NODES)
+        .map(|node| format!("nats://{}", address(first_port, ROUTE_PORTS + node)))
+        .collect();
     let sync = if fsync { ", sync_interval: always" } else { "" };
     [
         format!("server_name: {}", node_name(node)),
         format!("listen: {}", at(CLIENT_PORTS)),
         format!("http: {}", at(MONITOR_PORTS)),
         format!("jetstream {{ store_dir: \"{}\"{sync} }}", store.display()),
-        format!("cluster {{ name: bench, listen: {}, routes: [{}] }}", at(ROUTE_PORTS), routes.join(", ")),
+        format!(
+            "cluster {{ name: bench, listen: {}, routes: [{}] }}",
+            at(ROUTE_PORTS),
+            routes.join(", ")
+        ),
         // A lame duck hands over its leadership first. These only shorten how long it lingers afterwards.
         "lame_duck_grace_period: 1s".to_owned(),
         "lame_duck_duration: 30s\n".to_owned(),

@@ -44,14 +44,20 @@ struct Link {
 
 impl RabbitMq {
     pub async fn start(prefix: &Path) -> Result<RabbitMq> {
-        Ok(RabbitMq { consumer: None, servers: RabbitMqServers::start(prefix).await? })
+        Ok(RabbitMq {
+            consumer: None,
+            servers: RabbitMqServers::start(prefix).await?,
+        })
     }
 
     async fn connect(&self, node: usize) -> Result<Arc<Link>> {
         let uri = self.servers.uri(node);
         let connection = Connection::connect(&uri, ConnectionProperties::default()).await?;
         let channel = connection.create_channel().await?;
-        Ok(Arc::new(Link { channel, _connection: connection }))
+        Ok(Arc::new(Link {
+            channel,
+            _connection: connection,
+        }))
     }
 }
 
@@ -62,22 +68,29 @@ impl System for RabbitMq {
         arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
         arguments.insert("x-quorum-initial-group-size".into(), AMQPValue::LongInt(NODES as i32));
         let link = self.connect(LEADER).await?;
-        link.channel.queue_declare(name.into(), QueueDeclareOptions::durable(), arguments).await?;
+        link.channel
+            .queue_declare(name.into(), QueueDeclareOptions::durable(), arguments)
+            .await?;
         Ok(LEADER)
     }
 
     async fn delete_queue(&mut self, queue: &Queue) -> Result<()> {
         self.consumer = None;
         let link = self.connect(Publishing::ThroughFollower.node(queue)).await?;
-        link.channel.queue_delete(queue.name.as_str().into(), QueueDeleteOptions::default()).await?;
+        link.channel
+            .queue_delete(queue.name.as_str().into(), QueueDeleteOptions::default())
+            .await?;
         Ok(())
     }
 
     async fn publisher(&self, queue: &Queue, publishing: Publishing) -> Result<Box<dyn Publisher>> {
         let link = self.connect(publishing.node(queue)).await?;
         link.channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        let publisher: Box<dyn Publisher> =
-            Box::new(RabbitMqPublisher { link, queue: queue.name.as_str().into(), unconfirmed: VecDeque::new() });
+        let publisher: Box<dyn Publisher> = Box::new(RabbitMqPublisher {
+            link,
+            queue: queue.name.as_str().into(),
+            unconfirmed: VecDeque::new(),
+        });
         Ok(publisher)
     }
 
@@ -85,7 +98,10 @@ impl System for RabbitMq {
         let link = self.connect(queue.leader).await?;
         link.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
         let (name, options) = (ShortString::from(queue.name.as_str()), BasicConsumeOptions::default());
-        let deliveries = link.channel.basic_consume(name, "worker".into(), options, FieldTable::default()).await?;
+        let deliveries = link
+            .channel
+            .basic_consume(name, "worker".into(), options, FieldTable::default())
+            .await?;
         let mut task = JoinSet::new();
         task.spawn(handle_all(link.clone(), deliveries, tally));
         self.consumer = Some((link, task));
@@ -97,8 +113,17 @@ impl System for RabbitMq {
     async fn acknowledged(&self, queue: &Queue, _count: u64) -> Result<()> {
         let (link, _) = self.consumer.as_ref().context("there is no consumer")?;
         loop {
-            let (name, options) = (ShortString::from(queue.name.as_str()), QueueDeclareOptions::durable().passive());
-            if link.channel.queue_declare(name, options, FieldTable::default()).await?.message_count() == 0 {
+            let (name, options) = (
+                ShortString::from(queue.name.as_str()),
+                QueueDeclareOptions::durable().passive(),
+            );
+            if link
+                .channel
+                .queue_declare(name, options, FieldTable::default())
+                .await?
+                .message_count()
+                == 0
+            {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
@@ -122,7 +147,10 @@ async fn handle_all(link: Arc<Link>, mut deliveries: Consumer, tally: Arc<Tally>
     while let Some(delivery) = deliveries.next().await {
         let handled = delivery.and_then(|delivery| {
             tally.record(&delivery.data);
-            link.channel.basic_ack(delivery.delivery_tag, BasicAckOptions::default()).now_or_never().unwrap_or(Ok(()))
+            link.channel
+                .basic_ack(delivery.delivery_tag, BasicAckOptions::default())
+                .now_or_never()
+                .unwrap_or(Ok(()))
         });
         if let Err(error) = handled {
             eprintln!("the RabbitMQ consumer met an error: {error}");
@@ -138,9 +166,14 @@ struct RabbitMqPublisher {
 }
 
 async fn publish(link: Arc<Link>, queue: ShortString, body: Bytes) -> Result<()> {
-    let (options, properties) =
-        (BasicPublishOptions::default(), BasicProperties::default().with_delivery_mode(PERSISTENT));
-    let confirmation = link.channel.basic_publish(ShortString::default(), queue, options, &body, properties).await?;
+    let (options, properties) = (
+        BasicPublishOptions::default(),
+        BasicProperties::default().with_delivery_mode(PERSISTENT),
+    );
+    let confirmation = link
+        .channel
+        .basic_publish(ShortString::default(), queue, options, &body, properties)
+        .await?;
     ensure!(confirmation.await?.is_ack(), "RabbitMQ refused a message");
     Ok(())
 }

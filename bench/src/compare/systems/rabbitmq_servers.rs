@@ -65,7 +65,11 @@ impl RabbitMqServers {
         std::fs::write(&cookie, format!("{:032x}", rand::random::<u128>()))?;
         std::fs::set_permissions(&cookie, std::os::unix::fs::PermissionsExt::from_mode(0o400))?;
         let nodes = (0..NODES).map(|node| site.start_node(node)).collect::<Result<_>>()?;
-        let mut servers = RabbitMqServers { nodes, _port_mapper: port_mapper, site };
+        let mut servers = RabbitMqServers {
+            nodes,
+            _port_mapper: port_mapper,
+            site,
+        };
         servers.healthy().await?;
         Ok(servers)
     }
@@ -80,12 +84,24 @@ impl RabbitMqServers {
             booted(&mut self.nodes[node]).await?;
         }
         let mut command = self.site.command("lib/rabbitmq/sbin/rabbitmqctl");
-        command.arg("--node").arg(node_name(0)).arg("await_online_nodes").arg(NODES.to_string());
-        command.args(["--timeout", "30"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command
+            .arg("--node")
+            .arg(node_name(0))
+            .arg("await_online_nodes")
+            .arg(NODES.to_string());
+        command
+            .args(["--timeout", "30"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
         let group = ProcessGroup::new()?;
         let output = group.spawn(&mut command)?.wait_with_output().await?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "the RabbitMQ nodes are not one cluster: {}", complaint.trim());
+        ensure!(
+            output.status.success(),
+            "the RabbitMQ nodes are not one cluster: {}",
+            complaint.trim()
+        );
         Ok(())
     }
 }
@@ -111,8 +127,13 @@ impl Site {
         path.push(std::env::var_os("PATH").unwrap_or_default());
         let mut command = Command::new(self.prefix.join(program));
         command.env_clear().current_dir(self.dir.path());
-        command.env("PATH", path).env("HOME", self.dir.path()).env("LANG", "C.UTF-8");
-        command.env("ERL_EPMD_ADDRESS", "127.0.0.1").env("ERL_EPMD_PORT", (self.first_port + MAPPER_PORT).to_string());
+        command
+            .env("PATH", path)
+            .env("HOME", self.dir.path())
+            .env("LANG", "C.UTF-8");
+        command
+            .env("ERL_EPMD_ADDRESS", "127.0.0.1")
+            .env("ERL_EPMD_PORT", (self.first_port + MAPPER_PORT).to_string());
         command.env("RABBITMQ_CTL_ERL_ARGS", "-kernel inet_dist_use_interface {127,0,0,1}");
         command
     }
@@ -125,7 +146,11 @@ impl Site {
             "cluster_formation.peer_discovery_backend = classic_config".to_owned(),
         ];
         for peer in 0..NODES {
-            settings.push(format!("cluster_formation.classic_config.nodes.{} = {}", peer + 1, node_name(peer)));
+            settings.push(format!(
+                "cluster_formation.classic_config.nodes.{} = {}",
+                peer + 1,
+                node_name(peer)
+            ));
         }
         settings.extend(TUNING.map(str::to_owned));
         std::fs::write(base.with_extension("conf"), settings.join("\n") + "\n")?;
@@ -134,7 +159,10 @@ impl Site {
         let mut command = self.command("lib/rabbitmq/sbin/rabbitmq-server");
         command
             .env("RABBITMQ_NODENAME", node_name(node))
-            .env("RABBITMQ_DIST_PORT", (self.first_port + DISTRIBUTION_PORTS + node).to_string())
+            .env(
+                "RABBITMQ_DIST_PORT",
+                (self.first_port + DISTRIBUTION_PORTS + node).to_string(),
+            )
             .env("RABBITMQ_CONFIG_FILE", base.with_extension("conf"))
             .env("RABBITMQ_ENABLED_PLUGINS_FILE", base.with_extension("plugins"))
             .env("RABBITMQ_MNESIA_BASE", &base)

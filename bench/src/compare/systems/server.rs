@@ -25,7 +25,12 @@ impl Server {
     pub fn start(mut command: Command, log: PathBuf) -> Result<Server> {
         let group = ProcessGroup::new()?;
         let child = spawn(&group, &mut command, File::create(&log)?)?;
-        Ok(Server { command, log, child, group })
+        Ok(Server {
+            command,
+            log,
+            child,
+            group,
+        })
     }
 
     pub fn output(&self) -> String {
@@ -33,7 +38,9 @@ impl Server {
     }
 
     pub fn check_running(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let Some(status) = self.child.try_wait()? else {
+            return Ok(());
+        };
         let output = self.output();
         let last_line = output.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
         bail!("a server ended with {status}. {last_line}")
@@ -58,7 +65,9 @@ impl Nodes for Vec<Server> {
 
 fn spawn(group: &ProcessGroup, command: &mut Command, log: File) -> Result<Child> {
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    group.spawn(command).with_context(|| format!("cannot run {}", command.as_std().get_program().display()))
+    group
+        .spawn(command)
+        .with_context(|| format!("cannot run {}", command.as_std().get_program().display()))
 }
 
 /// The pauses between looks at something that should soon be so.
@@ -69,11 +78,18 @@ pub struct Waiting {
 
 impl Waiting {
     pub fn until(awaited: &'static str) -> Waiting {
-        Waiting { awaited, started: Instant::now() }
+        Waiting {
+            awaited,
+            started: Instant::now(),
+        }
     }
 
     pub async fn pause(&self) -> Result<()> {
-        ensure!(self.started.elapsed() < LONGEST_WAIT, "gave up waiting until {}", self.awaited);
+        ensure!(
+            self.started.elapsed() < LONGEST_WAIT,
+            "gave up waiting until {}",
+            self.awaited
+        );
         tokio::time::sleep(Duration::from_millis(50)).await;
         Ok(())
     }

@@ -23,9 +23,18 @@ fn apply(holds: u8, operation: Operation) -> (u8, LatchResult) {
 
 pub fn check(calls: &[(Moment, LatchCall)]) -> Vec<Violation> {
     let mut by_latch = BTreeMap::<&str, Vec<_>>::new();
-    calls.iter().for_each(|call| by_latch.entry(&call.1.latch).or_default().push(call));
+    calls
+        .iter()
+        .for_each(|call| by_latch.entry(&call.1.latch).or_default().push(call));
     let impossible = by_latch.into_values().filter_map(|calls| first_impossible(&calls));
-    impossible.map(|call| (format!("no order of the calls explains {call:?}"), format!("{:?}", call.latch))).collect()
+    impossible
+        .map(|call| {
+            (
+                format!("no order of the calls explains {call:?}"),
+                format!("{:?}", call.latch),
+            )
+        })
+        .collect()
 }
 
 fn first_impossible<'a>(calls: &[&'a (Moment, LatchCall)]) -> Option<&'a LatchCall> {

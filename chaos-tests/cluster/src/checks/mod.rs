@@ -76,13 +76,28 @@ impl Facts {
         match event {
             Event::Publishing(publish) => {
                 self.sent.push(publish.name);
-                self.messages.insert(publish.name, Message { publish, sent: at, confirmed_id: None, refused: false });
+                self.messages.insert(
+                    publish.name,
+                    Message {
+                        publish,
+                        sent: at,
+                        confirmed_id: None,
+                        refused: false,
+                    },
+                );
             }
             Event::Confirmed { name, id } => self.messages.get_mut(&name)?.confirmed_id = Some(id),
             Event::Refused { name, .. } => self.messages.get_mut(&name)?.refused = true,
             Event::Started(start) => {
-                let earlier =
-                    self.runs.insert(start.fence, Run { start, time: at..at, ending: None, settled: false })?;
+                let earlier = self.runs.insert(
+                    start.fence,
+                    Run {
+                        start,
+                        time: at..at,
+                        ending: None,
+                        settled: false,
+                    },
+                )?;
                 self.repeated_fences.push(earlier.start.fence);
             }
             Event::Ended { fence, ending } => {
@@ -91,7 +106,15 @@ impl Facts {
             }
             Event::SettleConfirmed { fence } => self.runs.get_mut(&fence)?.settled = true,
             Event::Held { hold, gate, until } => {
-                self.holds.insert(hold, Hold { gate, time: at..until, drained: None, in_flight_after_drain: None });
+                self.holds.insert(
+                    hold,
+                    Hold {
+                        gate,
+                        time: at..until,
+                        drained: None,
+                        in_flight_after_drain: None,
+                    },
+                );
             }
             Event::Drained { hold, lost_workers } => self.holds.get_mut(&hold)?.drained = Some((at, lost_workers)),
             Event::InFlightAfterDrain { hold, count } => {
@@ -151,7 +174,11 @@ pub fn check(events: &[(Moment, Event)], is_complete: bool) -> Report {
     });
     let (violations, suspects) = shown.unzip();
 
-    let confirmed = facts.messages.values().filter(|message| message.confirmed_id.is_some()).count();
+    let confirmed = facts
+        .messages
+        .values()
+        .filter(|message| message.confirmed_id.is_some())
+        .count();
     let refused = facts.messages.values().filter(|message| message.refused).count();
     let summary = format!(
         "{confirmed} publishes confirmed, {refused} refused and {} unknown; {} handlers; \
@@ -162,16 +189,26 @@ pub fn check(events: &[(Moment, Event)], is_complete: bool) -> Report {
         facts.holds.values().filter(|hold| hold.drained.is_some()).count(),
         facts.latch_calls.len(),
     );
-    Report { summary, violations, suspects }
+    Report {
+        summary,
+        violations,
+        suspects,
+    }
 }
 
 fn enough_traffic(facts: &Facts) -> Vec<Violation> {
-    let answered = facts.latch_calls.iter().filter(|(_, call)| call.result.is_some()).count();
+    let answered = facts
+        .latch_calls
+        .iter()
+        .filter(|(_, call)| call.result.is_some())
+        .count();
     let counts = [
         ("handlers", facts.runs.len(), LEAST_HANDLERS),
         ("latch calls", answered, LEAST_LATCH_CALLS),
         ("holds", facts.holds.len(), 1),
     ];
     let short = counts.into_iter().filter(|(_, count, least)| count < least);
-    short.map(|(what, count, least)| (format!("{count} {what}, of at least {least}"), "Held".to_owned())).collect()
+    short
+        .map(|(what, count, least)| (format!("{count} {what}, of at least {least}"), "Held".to_owned()))
+        .collect()
 }

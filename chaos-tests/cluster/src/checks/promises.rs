@@ -20,7 +20,8 @@ fn grouped<'a, K: Ord>(
     key: impl Fn(&'a Run) -> Option<K>,
 ) -> BTreeMap<K, Vec<&'a Run>> {
     let mut groups = BTreeMap::<K, Vec<_>>::new();
-    runs.filter_map(|run| Some((key(run)?, run))).for_each(|(key, run)| groups.entry(key).or_default().push(run));
+    runs.filter_map(|run| Some((key(run)?, run)))
+        .for_each(|(key, run)| groups.entry(key).or_default().push(run));
     groups
 }
 
@@ -28,7 +29,12 @@ fn grouped<'a, K: Ord>(
 fn overflow<'a>(runs: impl IntoIterator<Item = &'a Run>, most: u32) -> Option<&'a Run> {
     let mut edges: Vec<_> = runs
         .into_iter()
-        .flat_map(|run| [(run.time.start, 1, run), (run.time.end.max(run.time.start + 1), -1, run)])
+        .flat_map(|run| {
+            [
+                (run.time.start, 1, run),
+                (run.time.end.max(run.time.start + 1), -1, run),
+            ]
+        })
         .collect();
     edges.sort_by_key(|(at, step, _)| (*at, *step));
     let mut running = 0;
@@ -52,7 +58,9 @@ impl Hold {
 impl Facts {
     /// Each message's runs in one queue, in the order of their grants.
     fn by_message(&self) -> BTreeMap<(&str, Name), Vec<&Run>> {
-        grouped(self.runs.values(), |run| Some((run.start.queue.as_str(), run.start.name)))
+        grouped(self.runs.values(), |run| {
+            Some((run.start.queue.as_str(), run.start.name))
+        })
     }
 
     fn awake<'a>(&self, runs: &[&'a Run]) -> Vec<&'a Run> {
@@ -61,7 +69,10 @@ impl Facts {
 
     /// Every sighting of a message, with its queue and id.
     fn sightings(&self) -> impl Iterator<Item = (&str, Name, u64)> {
-        let run = self.runs.values().map(|run| (run.start.queue.as_str(), run.start.name, run.start.id));
+        let run = self
+            .runs
+            .values()
+            .map(|run| (run.start.queue.as_str(), run.start.name, run.start.id));
         run.chain(self.remaining.iter().map(|it| (it.queue.as_str(), it.name, it.id)))
     }
 }
@@ -69,7 +80,11 @@ impl Facts {
 /// A confirmed publish is seen again. Confirmed pauses and resumes are the linearizability check's.
 pub fn durable(facts: &Facts) -> Vec<Violation> {
     let seen: BTreeSet<_> = facts.sightings().map(|(queue, name, _)| (queue, name)).collect();
-    let confirmed = facts.messages.values().filter(|message| message.confirmed_id.is_some()).map(|it| &it.publish);
+    let confirmed = facts
+        .messages
+        .values()
+        .filter(|message| message.confirmed_id.is_some())
+        .map(|it| &it.publish);
     let copies = confirmed.flat_map(|publish| publish.queues.iter().map(|queue| (queue.as_str(), publish.name)));
     copies
         .filter(|copy| !seen.contains(copy))
@@ -78,14 +93,21 @@ pub fn durable(facts: &Facts) -> Vec<Violation> {
 }
 
 pub fn once_in_at_least_once_out(facts: &Facts) -> Vec<Violation> {
-    [enqueued_once_in_order(facts), one_delivery_at_a_time(facts), keys_run_in_turn(facts)].concat()
+    [
+        enqueued_once_in_order(facts),
+        one_delivery_at_a_time(facts),
+        keys_run_in_turn(facts),
+    ]
+    .concat()
 }
 
 fn enqueued_once_in_order(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     let (mut ids, mut last_ids) = (BTreeMap::new(), BTreeMap::new());
     for message in facts.sent.iter().map(|name| &facts.messages[name]) {
-        let (Some(id), publish) = (message.confirmed_id, &message.publish) else { continue };
+        let (Some(id), publish) = (message.confirmed_id, &message.publish) else {
+            continue;
+        };
         ids.insert((publish.queues[0].as_str(), publish.name), id);
         if last_ids.insert((publish.producer, &publish.queues[0]), id) >= Some(id) {
             found.push(about(publish.name, "overtook one that its producer sent earlier"));
@@ -117,7 +139,9 @@ fn one_delivery_at_a_time(facts: &Facts) -> Vec<Violation> {
 
 fn keys_run_in_turn(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
-    for (key, runs) in grouped(facts.runs.values(), |run| facts.messages.get(&run.start.name)?.publish.key.as_ref()) {
+    for (key, runs) in grouped(facts.runs.values(), |run| {
+        facts.messages.get(&run.start.name)?.publish.key.as_ref()
+    }) {
         found.extend(
             overflow(facts.awake(&runs), 1)
                 .map(|run| about(run.start.name, format_args!("ran beside another of {key}"))),
@@ -133,9 +157,13 @@ pub fn closed_means_closed(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for ((_, name), runs) in facts.by_message() {
         for run in &runs {
-            let failures =
-                runs.iter().filter(|it| it.start.attempt + 1 == run.start.attempt && it.ending == Some(Ending::Failed));
-            let granted_after = failures.map(|it| it.time.end).min().or(facts.messages.get(&name).map(|it| it.sent));
+            let failures = runs
+                .iter()
+                .filter(|it| it.start.attempt + 1 == run.start.attempt && it.ending == Some(Ending::Failed));
+            let granted_after = failures
+                .map(|it| it.time.end)
+                .min()
+                .or(facts.messages.get(&name).map(|it| it.sent));
             let passed = |hold: &Hold| {
                 granted_after > Some(hold.time.start) && run.time.start < hold.time.end && hold.gates(run)
             };
@@ -154,9 +182,13 @@ pub fn closed_means_closed(facts: &Facts) -> Vec<Violation> {
 pub fn drained_means_drained(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for (name, hold) in &facts.holds {
-        let Some((at, lost)) = hold.drained.as_ref().filter(|(at, _)| *at < hold.time.end) else { continue };
-        let late =
-            facts.runs.values().filter(|run| run.time.end > *at && run.time.start < hold.time.end && hold.gates(run));
+        let Some((at, lost)) = hold.drained.as_ref().filter(|(at, _)| *at < hold.time.end) else {
+            continue;
+        };
+        let late = facts
+            .runs
+            .values()
+            .filter(|run| run.time.end > *at && run.time.start < hold.time.end && hold.gates(run));
         let unreported = late.filter(|run| !(lost.contains(&run.start.worker) && facts.was_frozen(run)));
         found.extend(unreported.map(|run| about(run.start.name, format_args!("was running after {name} drained"))));
     }
@@ -170,11 +202,17 @@ pub fn bounded(facts: &Facts) -> Vec<Violation> {
             overflow(runs, POOL_MAX).map(|run| about(run.start.name, format_args!("took {worker} past its max"))),
         );
     }
-    let slow = facts.runs.values().filter(|run| run.start.queue == SLOW && !facts.was_frozen(run));
+    let slow = facts
+        .runs
+        .values()
+        .filter(|run| run.start.queue == SLOW && !facts.was_frozen(run));
     found.extend(overflow(slow, SLOW_IN_FLIGHT).map(|run| about(run.start.name, "took its queue past max_in_flight")));
     for (name, hold) in &facts.holds {
         if let Some((_, count @ 1..)) = hold.in_flight_after_drain.filter(|(at, _)| *at < hold.time.end) {
-            found.push((format!("{name} had drained, and its queue held {count} in flight"), name.clone()));
+            found.push((
+                format!("{name} had drained, and its queue held {count} in flight"),
+                name.clone(),
+            ));
         }
     }
     found
@@ -187,7 +225,10 @@ pub fn fair_counting(facts: &Facts) -> Vec<Violation> {
         for run in runs {
             let attempt = run.start.attempt;
             if attempt > MAX_ATTEMPTS.min(failures + 1) || attempt < least || attempt + UNCOUNTED_FAILURES <= failures {
-                found.push(about(name, format_args!("ran as attempt {attempt} after {failures} failures")));
+                found.push(about(
+                    name,
+                    format_args!("ran as attempt {attempt} after {failures} failures"),
+                ));
                 break;
             }
             let failed = run.ending == Some(Ending::Failed);
@@ -195,7 +236,9 @@ pub fn fair_counting(facts: &Facts) -> Vec<Violation> {
         }
     }
     for letter in &facts.remaining {
-        let Some((reason, message)) = letter.reason.as_deref().zip(facts.messages.get(&letter.name)) else { continue };
+        let Some((reason, message)) = letter.reason.as_deref().zip(facts.messages.get(&letter.name)) else {
+            continue;
+        };
         let is_deserved = match reason {
             "exhausted" => message.publish.plan == Plan::FailAlways && letter.attempts == MAX_ATTEMPTS,
             "rejected" => message.publish.plan == Plan::Reject,
@@ -211,7 +254,10 @@ pub fn nothing_dropped_silently(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     let remaining: BTreeSet<_> = facts.remaining.iter().map(|it| (it.queue.as_str(), it.id)).collect();
     let done = facts.runs.values().filter(|run| run.ending == Some(Ending::Done));
-    let done = &done.map(|run| (run.start.queue.as_str(), run.start.id)).collect::<BTreeSet<_>>() - &remaining;
+    let done = &done
+        .map(|run| (run.start.queue.as_str(), run.start.id))
+        .collect::<BTreeSet<_>>()
+        - &remaining;
     let seen: BTreeSet<_> = facts.sightings().collect();
     let copies: BTreeSet<_> = seen.iter().map(|(queue, name, _)| (*queue, *name)).collect();
     for (queue, name, id) in seen {

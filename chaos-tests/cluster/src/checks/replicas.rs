@@ -38,12 +38,22 @@ pub async fn compare_replicas(testbed: &mut Testbed) -> Result<()> {
                 "replicas disagree: the tables of n1 are {tables:x?}, and of n{nth} {:x?}",
                 other.tables
             );
-            ensure!(other.parked == *parked, "replicas disagree: n1 and n{nth} have different bodies");
+            ensure!(
+                other.parked == *parked,
+                "replicas disagree: n1 and n{nth} have different bodies"
+            );
         }
         for (id, encoded) in parked.iter().cloned() {
             let message = Message::from_bytes(packed::contents(encoded).context("a body is missing")?)?;
             let (queue, name) = (PARKED.to_owned(), name_of(&message.body));
-            let remaining = Remaining { queue, id, name, reason: None, attempts: 0, losses: 0 };
+            let remaining = Remaining {
+                queue,
+                id,
+                name,
+                reason: None,
+                attempts: 0,
+                losses: 0,
+            };
             testbed.history.record(Event::Remaining(remaining));
         }
         return Ok(());
@@ -65,9 +75,18 @@ async fn read_all(testbed: &Testbed, mut index: u64) -> Result<Option<Vec<Conten
             replayed => replayed?,
         }
         let parked = state.lock().machine().peek(PARKED, u64::MAX)?;
-        let bodies = state.lock().read_bodies(parked.iter().map(|view| (view.queue, view.ids.clone())));
-        let parked = parked.into_iter().flat_map(|view| view.ids).zip(bodies.finish().await?).collect();
-        replicas.push(Contents { tables: state.lock().fingerprint(), parked });
+        let bodies = state
+            .lock()
+            .read_bodies(parked.iter().map(|view| (view.queue, view.ids.clone())));
+        let parked = parked
+            .into_iter()
+            .flat_map(|view| view.ids)
+            .zip(bodies.finish().await?)
+            .collect();
+        replicas.push(Contents {
+            tables: state.lock().fingerprint(),
+            parked,
+        });
     }
     Ok(Some(replicas))
 }

@@ -5,41 +5,100 @@ use crate::traffic::{KEYED, Plan};
 
 fn publish(name: Name) -> Event {
     let (queues, key) = (vec![KEYED.to_owned()], Some("k".to_owned()));
-    Event::Publishing(Publish { name, producer: 0, queues, key, plan: Plan::Succeed, may_expire: false })
+    Event::Publishing(Publish {
+        name,
+        producer: 0,
+        queues,
+        key,
+        plan: Plan::Succeed,
+        may_expire: false,
+    })
 }
 
 fn start(name: Name, fence: u64, worker: &str) -> Event {
-    Event::Started(Start { worker: worker.to_owned(), queue: KEYED.to_owned(), id: name, attempt: 1, fence, name })
+    Event::Started(Start {
+        worker: worker.to_owned(),
+        queue: KEYED.to_owned(),
+        id: name,
+        attempt: 1,
+        fence,
+        name,
+    })
 }
 
 fn done(fence: u64) -> Event {
-    Event::Ended { fence, ending: Ending::Done }
+    Event::Ended {
+        fence,
+        ending: Ending::Done,
+    }
 }
 
 fn held() -> Event {
-    Event::Held { hold: "h".to_owned(), gate: Gate::Cluster, until: Moment::MAX }
+    Event::Held {
+        hold: "h".to_owned(),
+        gate: Gate::Cluster,
+        until: Moment::MAX,
+    }
 }
 
 fn drained(lost: &[&str]) -> Event {
-    Event::Drained { hold: "h".to_owned(), lost_workers: lost.iter().map(ToString::to_string).collect() }
+    Event::Drained {
+        hold: "h".to_owned(),
+        lost_workers: lost.iter().map(ToString::to_string).collect(),
+    }
 }
 
 fn broken(events: impl IntoIterator<Item = Event>) -> Vec<String> {
     let violations = check(&Vec::from_iter((1..).map(|nth| 10 * nth).zip(events)), true).violations;
-    let checks = violations.iter().map(|violation| violation.split(':').next().unwrap().to_owned());
+    let checks = violations
+        .iter()
+        .map(|violation| violation.split(':').next().unwrap().to_owned());
     checks.filter(|check| check != "too little traffic").collect()
 }
 
 #[test]
 fn a_confirmed_message_must_be_seen_and_an_unknown_one_need_not() {
-    assert_eq!(broken([publish(1), publish(2), Event::Confirmed { name: 1, id: 1 }]), ["promise 1"]);
+    assert_eq!(
+        broken([publish(1), publish(2), Event::Confirmed { name: 1, id: 1 }]),
+        ["promise 1"]
+    );
 }
 
 #[test]
 fn a_key_runs_in_order_and_one_at_a_time() {
-    assert!(broken([publish(1), publish(2), start(1, 1, "a"), done(1), start(2, 2, "b"), done(2)]).is_empty());
-    assert_eq!(broken([publish(1), publish(2), start(2, 1, "a"), done(1), start(1, 2, "b"), done(2)]), ["promise 2"]);
-    assert_eq!(broken([publish(1), publish(2), start(1, 1, "a"), start(2, 2, "b"), done(1), done(2)]), ["promise 2"]);
+    assert!(
+        broken([
+            publish(1),
+            publish(2),
+            start(1, 1, "a"),
+            done(1),
+            start(2, 2, "b"),
+            done(2)
+        ])
+        .is_empty()
+    );
+    assert_eq!(
+        broken([
+            publish(1),
+            publish(2),
+            start(2, 1, "a"),
+            done(1),
+            start(1, 2, "b"),
+            done(2)
+        ]),
+        ["promise 2"]
+    );
+    assert_eq!(
+        broken([
+            publish(1),
+            publish(2),
+            start(1, 1, "a"),
+            start(2, 2, "b"),
+            done(1),
+            done(2)
+        ]),
+        ["promise 2"]
+    );
 }
 
 #[test]
@@ -50,8 +109,19 @@ fn only_a_grant_that_may_have_come_before_a_hold_may_start_after_it() {
 
 #[test]
 fn a_handler_outlasts_a_drain_only_if_it_was_frozen_and_the_drain_says_so() {
-    let frozen = |worker: &str| Event::Frozen { worker: worker.to_owned() };
-    let history = |worker, lost| broken([publish(1), start(1, 1, "a"), frozen(worker), held(), drained(lost), done(1)]);
+    let frozen = |worker: &str| Event::Frozen {
+        worker: worker.to_owned(),
+    };
+    let history = |worker, lost| {
+        broken([
+            publish(1),
+            start(1, 1, "a"),
+            frozen(worker),
+            held(),
+            drained(lost),
+            done(1),
+        ])
+    };
     assert!(history("a", &["a"]).is_empty());
     assert_eq!(history("a", &[]), ["promise 4"]);
     assert_eq!(history("b", &["a"]), ["promise 4"]);
@@ -59,14 +129,27 @@ fn a_handler_outlasts_a_drain_only_if_it_was_frozen_and_the_drain_says_so() {
 
 #[test]
 fn a_stale_read_is_not_linearizable_and_an_unknown_call_may_take_effect_late() {
-    let call =
-        |called, operation, result| Event::LatchCall(LatchCall { latch: "l".to_owned(), called, operation, result });
-    let (taken, read) =
-        (Some(LatchResult::Taken), |called, holds| call(called, Operation::Read, Some(LatchResult::Holds(holds))));
+    let call = |called, operation, result| {
+        Event::LatchCall(LatchCall {
+            latch: "l".to_owned(),
+            called,
+            operation,
+            result,
+        })
+    };
+    let (taken, read) = (Some(LatchResult::Taken), |called, holds| {
+        call(called, Operation::Read, Some(LatchResult::Holds(holds)))
+    });
     assert!(broken([call(1, Operation::Take(1), taken), read(5, 0)]).is_empty());
-    assert_eq!(broken([call(1, Operation::Take(1), taken), read(15, 0)]), ["not linearizable"]);
+    assert_eq!(
+        broken([call(1, Operation::Take(1), taken), read(15, 0)]),
+        ["not linearizable"]
+    );
     assert!(broken([call(1, Operation::Take(1), None), read(15, 0), read(25, 1)]).is_empty());
-    assert_eq!(broken([call(1, Operation::Take(1), None), read(15, 1), read(25, 0)]), ["not linearizable"]);
+    assert_eq!(
+        broken([call(1, Operation::Take(1), None), read(15, 1), read(25, 0)]),
+        ["not linearizable"]
+    );
 }
 
 #[test]

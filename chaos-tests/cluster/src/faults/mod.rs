@@ -103,7 +103,10 @@ impl Fault {
     }
 
     pub fn needs_own_disks(self) -> bool {
-        matches!(self, Fault::PowerLossOne | Fault::PowerLossAll | Fault::DiskLow | Fault::DiskFull)
+        matches!(
+            self,
+            Fault::PowerLossOne | Fault::PowerLossAll | Fault::DiskLow | Fault::DiskFull
+        )
     }
 
     pub fn needs_root(self) -> bool {

@@ -27,7 +27,10 @@ pub fn cut_off(testbed: &Testbed, nodes: &[usize]) {
         .iter()
         .map(|it| it.host)
         .partition(|host| nodes.iter().any(|it| testbed.machines[*it].host == *host));
-    testbed.network.conditions.send_modify(|now| now.cut.extend(both_ways(&inside, &outside)));
+    testbed
+        .network
+        .conditions
+        .send_modify(|now| now.cut.extend(both_ways(&inside, &outside)));
 }
 
 pub async fn inject(

@@ -29,7 +29,10 @@ pub async fn inject(
         Fault::PowerLossOne => lose_power(testbed, &[node]).await,
         Fault::PowerLossAll => lose_power(testbed, &Vec::from_iter(0..testbed.machines.len())).await,
         Fault::DiskLow => {
-            machine.disk.iter().try_for_each(|disk| disk.fill(DISK_RESERVE_BYTES * 3 / 4))?;
+            machine
+                .disk
+                .iter()
+                .try_for_each(|disk| disk.fill(DISK_RESERVE_BYTES * 3 / 4))?;
             Ok(refusal)
         }
         Fault::DiskFull => {
@@ -39,7 +42,9 @@ pub async fn inject(
             Ok(Evidence::Either([refusal, stopped].into()))
         }
         Fault::SlowFsync => {
-            machine.shim.set(Control::FsyncDelayMs, [30, 400, 60_000][rng.random_range(0..3)])?;
+            machine
+                .shim
+                .set(Control::FsyncDelayMs, [30, 400, 60_000][rng.random_range(0..3)])?;
             Ok(Evidence::ShimHit(node, Control::FsyncHits))
         }
         Fault::FailingFsync => {
@@ -62,7 +67,10 @@ pub async fn inject(
 async fn lose_power(testbed: &mut Testbed, nodes: &[usize]) -> Result<Evidence> {
     // A kill flushes nothing, so it may come first. That way every node stops at the same moment.
     testbed.kill(nodes).await?;
-    let disks: Vec<_> = nodes.iter().filter_map(|node| testbed.machines[*node].disk.as_ref()).collect();
+    let disks: Vec<_> = nodes
+        .iter()
+        .filter_map(|node| testbed.machines[*node].disk.as_ref())
+        .collect();
     disks.iter().copied().try_for_each(Disk::cut_power)?;
     disks.iter().copied().try_for_each(Disk::restore_power)?;
     Ok(Evidence::Known(!disks.is_empty()))
@@ -71,7 +79,10 @@ async fn lose_power(testbed: &mut Testbed, nodes: &[usize]) -> Result<Evidence> 
 /// Half of the crashes take the power with them, where that can be done.
 async fn crash_at(point: CrashPoint, testbed: &mut Testbed, node: usize, rng: &mut SmallRng) -> Result<Evidence> {
     const WAIT: Duration = Duration::from_secs(15);
-    if matches!(point, CrashPoint::SnapshotReceived | CrashPoint::SnapshotStaged | CrashPoint::SnapshotPromoted) {
+    if matches!(
+        point,
+        CrashPoint::SnapshotReceived | CrashPoint::SnapshotStaged | CrashPoint::SnapshotPromoted
+    ) {
         testbed.kill(&[node]).await?;
         let _ = tokio::time::timeout(WAIT, left_behind(testbed)).await;
     }
@@ -79,7 +90,9 @@ async fn crash_at(point: CrashPoint, testbed: &mut Testbed, node: usize, rng: &m
     testbed.machines[node].may_exit = true;
     fs::write(&testbed.machines[node].crash_file, format!("{point:?}"))?;
     testbed.start_node(node).await?;
-    let has_crashed = tokio::time::timeout(WAIT / 2, testbed.cluster.nodes[node].exit()).await.is_ok();
+    let has_crashed = tokio::time::timeout(WAIT / 2, testbed.cluster.nodes[node].exit())
+        .await
+        .is_ok();
     testbed.network.refuse(testbed.machines[node].host).await;
     if rng.random() && has_crashed {
         lose_power(testbed, &[node]).await?;
@@ -90,8 +103,22 @@ async fn crash_at(point: CrashPoint, testbed: &mut Testbed, node: usize, rng: &m
 /// Waits until the running nodes have purged all that a node which has just been killed could have.
 async fn left_behind(testbed: &Testbed) -> Result<()> {
     let client = testbed.cluster.client();
-    let reached = client.status().await?.nodes.iter().filter_map(|node| node.applied).max().unwrap_or(0) + 20;
-    while client.status().await?.nodes.iter().any(|node| node.applied.is_some() && node.purged <= Some(reached)) {
+    let reached = client
+        .status()
+        .await?
+        .nodes
+        .iter()
+        .filter_map(|node| node.applied)
+        .max()
+        .unwrap_or(0)
+        + 20;
+    while client
+        .status()
+        .await?
+        .nodes
+        .iter()
+        .any(|node| node.applied.is_some() && node.purged <= Some(reached))
+    {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     Ok(())
@@ -100,7 +127,11 @@ async fn left_behind(testbed: &Testbed) -> Result<()> {
 fn files_in(path: &Path) -> Vec<PathBuf> {
     let mut files = match fs::read_dir(path) {
         Ok(entries) => entries.flatten().flat_map(|entry| files_in(&entry.path())).collect(),
-        Err(_) => Vec::from_iter(path.metadata().is_ok_and(|file| file.len() > 0).then(|| path.to_owned())),
+        Err(_) => Vec::from_iter(
+            path.metadata()
+                .is_ok_and(|file| file.len() > 0)
+                .then(|| path.to_owned()),
+        ),
     };
     files.sort();
     files
@@ -121,7 +152,11 @@ async fn damage(
     );
     // RocksDB never reads its own diary or options.
     files.retain(|path| {
-        !path.file_name().is_some_and(|name| ["LOG", "OPTIONS"].iter().any(|it| name.to_string_lossy().starts_with(it)))
+        !path.file_name().is_some_and(|name| {
+            ["LOG", "OPTIONS"]
+                .iter()
+                .any(|it| name.to_string_lossy().starts_with(it))
+        })
     });
     let Some(path) = (if rng.random() { files.last() } else { files.choose(rng) }) else {
         return Ok(Evidence::Known(false));

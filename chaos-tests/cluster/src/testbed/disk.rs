@@ -22,7 +22,10 @@ impl Disk {
         let image = mount.with_extension("image");
         File::create_new(&image)?.set_len(BYTES)?;
         std::fs::create_dir(mount)?;
-        let disk = Disk { image: image.to_string_lossy().into(), mount: mount.to_string_lossy().into() };
+        let disk = Disk {
+            image: image.to_string_lossy().into(),
+            mount: mount.to_string_lossy().into(),
+        };
         run_tool("mkfs.ext4", &["-q", "-b", "4096", "-m", "0", &disk.image])?;
         disk.mount().map(|()| disk)
     }

@@ -40,7 +40,11 @@ pub fn run_tool(program: &str, arguments: &[&str]) -> Result<String> {
         .args(arguments)
         .output()
         .with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "{program} {arguments:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{program} {arguments:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -73,7 +77,10 @@ pub struct Machine {
 
 impl Testbed {
     pub async fn start(dir: &Path, nodes: u16, own_disks: bool) -> Result<Testbed> {
-        let (net, library) = ([rand::random_range(1..255), rand::random_range(1..255)], shim::build(dir)?);
+        let (net, library) = (
+            [rand::random_range(1..255), rand::random_range(1..255)],
+            shim::build(dir)?,
+        );
         let ip = |host: Host| Ipv4Addr::new(127, net[0], net[1], host);
         let at = |host: Host, port: u16| SocketAddr::from((ip(host), port));
         let list = |item: &dyn Fn(Host) -> String| Vec::from_iter((1..=nodes as Host).map(item)).join(",");
@@ -81,18 +88,28 @@ impl Testbed {
         let (mut cluster, mut machines) = (LocalCluster::plan(&program, dir, nodes, at(1, CLIENT_PORT)), Vec::new());
         for (node, host) in cluster.nodes.iter_mut().zip(1..) {
             let disk = own_disks.then(|| Disk::make(&node.dir)).transpose()?;
-            let (shim, crash_file) = (Shim::new(&library, &node.name, ip(host))?, node.dir.with_extension("crash"));
+            let (shim, crash_file) = (
+                Shim::new(&library, &node.name, ip(host))?,
+                node.dir.with_extension("crash"),
+            );
             let config = node.dir.with_extension("toml");
             std::fs::write(&config, node_pool(dir, &node.name)?)?;
             node.dir.push("data");
-            (node.address, node.peer_address) =
-                (at(host, CLIENT_PORT + PRIVATE_OFFSET), at(host, PEER_PORT + PRIVATE_OFFSET));
+            (node.address, node.peer_address) = (
+                at(host, CLIENT_PORT + PRIVATE_OFFSET),
+                at(host, PEER_PORT + PRIVATE_OFFSET),
+            );
             node.peers[1] = list(&|host| format!("n{host}={}", at(host, PEER_PORT)));
             let reserve = DISK_RESERVE_BYTES.to_string();
-            node.flags = ["--log-keep", LOG_KEEP, "--disk-reserve", &reserve, "--config"].map(Into::into).into();
+            node.flags = ["--log-keep", LOG_KEEP, "--disk-reserve", &reserve, "--config"]
+                .map(Into::into)
+                .into();
             node.flags.push(config.into());
-            node.environment =
-                [&shim.environment[..], &[(latchq_faults::CRASH_FILE_VARIABLE, (&crash_file).into())]].concat();
+            node.environment = [
+                &shim.environment[..],
+                &[(latchq_faults::CRASH_FILE_VARIABLE, (&crash_file).into())],
+            ]
+            .concat();
             machines.push(Machine {
                 host,
                 shim,
@@ -107,7 +124,15 @@ impl Testbed {
             let (name, host) = (format!("w{}", nth + 1), FIRST_WORKER_HOST + nth);
             let servers = list(&|node| at((node + nth) % nodes as Host + 1, CLIENT_PORT).to_string());
             let shim = Shim::new(&library, &name, ip(host))?;
-            Ok(WorkerProcess { name, host, dir: dir.to_owned(), servers, shim, running: None, told_to_end: false })
+            Ok(WorkerProcess {
+                name,
+                host,
+                dir: dir.to_owned(),
+                servers,
+                shim,
+                running: None,
+                told_to_end: false,
+            })
         });
         let (workers, history, started) = (workers.collect::<Result<_>>()?, Recorder::open(dir)?, history::now());
         let mut testbed = Testbed {
@@ -129,12 +154,20 @@ impl Testbed {
     }
 
     pub fn worker_names(&self) -> Vec<String> {
-        self.workers.iter().map(|it| &it.name).chain(self.cluster.nodes.iter().map(|it| &it.name)).cloned().collect()
+        self.workers
+            .iter()
+            .map(|it| &it.name)
+            .chain(self.cluster.nodes.iter().map(|it| &it.name))
+            .cloned()
+            .collect()
     }
 
     /// If it can be found at once.
     pub async fn leader(&self) -> Option<usize> {
-        timeout(Duration::from_millis(500), self.cluster.leader()).await.ok()?.ok()
+        timeout(Duration::from_millis(500), self.cluster.leader())
+            .await
+            .ok()?
+            .ok()
     }
 
     /// Call before a process with a pool is frozen.
@@ -146,15 +179,28 @@ impl Testbed {
     pub async fn start_node(&mut self, index: usize) -> Result<()> {
         let node = &mut self.cluster.nodes[index];
         let route = |private: SocketAddr| (SocketAddr::new(private.ip(), private.port() - PRIVATE_OFFSET), private);
-        self.network.listen([route(node.address), route(node.peer_address)]).await?;
-        if node.process_id().is_none() { node.start() } else { Ok(()) }
+        self.network
+            .listen([route(node.address), route(node.peer_address)])
+            .await?;
+        if node.process_id().is_none() {
+            node.start()
+        } else {
+            Ok(())
+        }
     }
 
     /// All at the same moment.
     pub async fn kill(&mut self, nodes: &[usize]) -> Result<()> {
         self.reap().await?;
-        let running = Vec::from_iter(nodes.iter().copied().filter(|it| self.cluster.nodes[*it].process_id().is_some()));
-        running.iter().try_for_each(|index| self.cluster.nodes[*index].signal(Signal::SIGKILL))?;
+        let running = Vec::from_iter(
+            nodes
+                .iter()
+                .copied()
+                .filter(|it| self.cluster.nodes[*it].process_id().is_some()),
+        );
+        running
+            .iter()
+            .try_for_each(|index| self.cluster.nodes[*index].signal(Signal::SIGKILL))?;
         for index in running {
             self.cluster.nodes[index].exit().await?;
             self.network.refuse(self.machines[index].host).await;
@@ -180,10 +226,14 @@ impl Testbed {
     /// Finds the nodes that have exited, and fails unless a fault explains it.
     pub async fn reap(&mut self) -> Result<()> {
         for index in 0..self.machines.len() {
-            let Some(status) = self.cluster.nodes[index].try_exit()? else { continue };
+            let Some(status) = self.cluster.nodes[index].try_exit()? else {
+                continue;
+            };
             let (output, machine) = (self.cluster.nodes[index].output(), &self.machines[index]);
-            let last_words =
-                output.lines().rfind(|line| line.starts_with("error")).filter(|_| status.code() == Some(1));
+            let last_words = output
+                .lines()
+                .rfind(|line| line.starts_with("error"))
+                .filter(|_| status.code() == Some(1));
             let ending = format!("n{} ended with {status}: {}", index + 1, last_words.unwrap_or_default());
             self.note(&ending);
             self.network.refuse(machine.host).await;
@@ -210,7 +260,9 @@ impl Testbed {
             worker.signal(Signal::SIGCONT);
             worker.ensure_running().await?;
         }
-        self.frozen.drain(..).for_each(|worker| self.history.record(Event::Thawed { worker }));
+        self.frozen
+            .drain(..)
+            .for_each(|worker| self.history.record(Event::Thawed { worker }));
 
         let began = Instant::now();
         loop {
@@ -218,7 +270,10 @@ impl Testbed {
             for index in 0..self.machines.len() {
                 self.start_node(index).await?;
             }
-            let verdict = timeout(PATIENCE / 4, self.check_whole()).await.map_err(Into::into).flatten();
+            let verdict = timeout(PATIENCE / 4, self.check_whole())
+                .await
+                .map_err(Into::into)
+                .flatten();
             match verdict {
                 Ok(()) if self.clear_suspects().await? => break,
                 Err(lack) if began.elapsed() > PATIENCE => return Err(lack.context("the cluster did not heal")),
@@ -234,10 +289,20 @@ impl Testbed {
     async fn check_whole(&self) -> Result<()> {
         for node in &self.cluster.nodes {
             let client = node.client().with_timeout(Duration::from_secs(3));
-            client.set_queue("probe", Default::default()).await.with_context(|| node.name.clone())?;
+            client
+                .set_queue("probe", Default::default())
+                .await
+                .with_context(|| node.name.clone())?;
             let nodes = client.status().await?.nodes;
-            let voters = nodes.iter().filter(|it| matches!(it.role(), Role::Leader | Role::Follower)).count();
-            ensure!(nodes.len() == voters && voters == self.machines.len(), "{} sees {nodes:?}", node.name);
+            let voters = nodes
+                .iter()
+                .filter(|it| matches!(it.role(), Role::Leader | Role::Follower))
+                .count();
+            ensure!(
+                nodes.len() == voters && voters == self.machines.len(),
+                "{} sees {nodes:?}",
+                node.name
+            );
         }
         Ok(())
     }
@@ -245,9 +310,15 @@ impl Testbed {
     /// Damage that lay unread until a second node was damaged would be more than a majority can survive. A backup reads
     /// everything. Returns whether no node had to be wiped.
     async fn clear_suspects(&mut self) -> Result<bool> {
-        let Some(index) = self.machines.iter().position(|machine| machine.is_suspect) else { return Ok(true) };
+        let Some(index) = self.machines.iter().position(|machine| machine.is_suspect) else {
+            return Ok(true);
+        };
         self.machines[index].is_suspect = false;
-        match self.cluster.nodes[index].client().backup(tokio::io::sink(), |_, _| {}).await {
+        match self.cluster.nodes[index]
+            .client()
+            .backup(tokio::io::sink(), |_, _| {})
+            .await
+        {
             Ok(()) => Ok(true),
             Err(error) => {
                 self.note(format!("a backup of n{} failed: {error}", index + 1));

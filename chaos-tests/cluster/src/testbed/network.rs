@@ -44,7 +44,11 @@ pub struct Network {
 }
 
 fn host_of(address: SocketAddr) -> Host {
-    if let IpAddr::V4(ip) = address.ip() { ip.octets()[3] } else { 0 }
+    if let IpAddr::V4(ip) = address.ip() {
+        ip.octets()[3]
+    } else {
+        0
+    }
 }
 
 impl Network {
@@ -52,8 +56,11 @@ impl Network {
     pub async fn listen(&mut self, routes: [(SocketAddr, SocketAddr); 2]) -> Result<()> {
         let relays = self.listeners.entry(host_of(routes[0].0)).or_default();
         for (public, private) in routes.into_iter().skip(relays.len()) {
-            let (listener, conditions, disturbed) =
-                (TcpListener::bind(public).await?, self.conditions.clone(), self.disturbed.clone());
+            let (listener, conditions, disturbed) = (
+                TcpListener::bind(public).await?,
+                self.conditions.clone(),
+                self.disturbed.clone(),
+            );
             relays.spawn(async move {
                 let mut connections = JoinSet::new();
                 while let Ok((caller, from)) = listener.accept().await {
@@ -84,12 +91,20 @@ impl Network {
 
     pub fn packets_lost(&self) -> Result<u64> {
         let rules = run_tool("iptables", &["-nvxL", "INPUT"])?;
-        Ok(rules.lines().filter_map(|rule| rule.split_whitespace().next()?.parse::<u64>().ok()).sum())
+        Ok(rules
+            .lines()
+            .filter_map(|rule| rule.split_whitespace().next()?.parse::<u64>().ok())
+            .sum())
     }
 
     pub async fn heal(&mut self) -> Result<()> {
         self.flappers.shutdown().await;
-        self.conditions.send_modify(|now| *now = Conditions { resets: now.resets, ..Conditions::default() });
+        self.conditions.send_modify(|now| {
+            *now = Conditions {
+                resets: now.resets,
+                ..Conditions::default()
+            }
+        });
         if std::mem::take(&mut self.loses_packets) {
             run_tool("iptables", &["-F", "INPUT"])?;
         }

@@ -31,7 +31,17 @@ pub struct Shim {
 pub fn build(dir: &Path) -> Result<PathBuf> {
     let (source, library) = (dir.join("shim.c"), dir.join("shim.so"));
     std::fs::write(&source, include_str!("shim.c"))?;
-    run_tool("cc", &["-shared", "-fPIC", &source.to_string_lossy(), "-o", &library.to_string_lossy(), "-ldl"])?;
+    run_tool(
+        "cc",
+        &[
+            "-shared",
+            "-fPIC",
+            &source.to_string_lossy(),
+            "-o",
+            &library.to_string_lossy(),
+            "-ldl",
+        ],
+    )?;
     Ok(library)
 }
 

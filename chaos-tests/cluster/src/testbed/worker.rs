@@ -36,11 +36,20 @@ impl WorkerProcess {
                 None => return Ok(()),
             }
         }
-        let log = File::options().create(true).append(true).open(self.dir.join(format!("{}.log", self.name)))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.join(format!("{}.log", self.name)))?;
         let (mut command, group) = (Command::new(std::env::current_exe()?), ProcessGroup::new()?);
-        command.arg("worker").arg(&self.dir).args([&self.name, &self.servers]).envs(self.shim.environment.clone());
-        (self.running, self.told_to_end) =
-            (Some((group.spawn(command.stdout(log.try_clone()?).stderr(log))?, group)), false);
+        command
+            .arg("worker")
+            .arg(&self.dir)
+            .args([&self.name, &self.servers])
+            .envs(self.shim.environment.clone());
+        (self.running, self.told_to_end) = (
+            Some((group.spawn(command.stdout(log.try_clone()?).stderr(log))?, group)),
+            false,
+        );
         Ok(())
     }
 }

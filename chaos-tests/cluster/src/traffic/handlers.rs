@@ -35,23 +35,44 @@ struct Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.history.record(Event::Ended { fence: self.fence, ending: self.ending });
+        self.history.record(Event::Ended {
+            fence: self.fence,
+            ending: self.ending,
+        });
     }
 }
 
 impl Handler {
     fn new(dir: &Path, worker: &str) -> Result<Handler> {
-        Ok(Handler { worker: worker.to_owned(), history: Recorder::open(dir)?, hurry: dir.join(HURRY) })
+        Ok(Handler {
+            worker: worker.to_owned(),
+            history: Recorder::open(dir)?,
+            hurry: dir.join(HURRY),
+        })
     }
 
     async fn run(&self, queue: &str, id: u64, attempt: u32, fence: u64, body: &[u8]) -> Ending {
         let (worker, queue, name) = (self.worker.clone(), queue.to_owned(), name_of(body));
-        self.history.record(Event::Started(Start { worker, queue, id, attempt, fence, name }));
-        let mut running = Running { history: &self.history, fence, ending: Ending::Aborted };
+        self.history.record(Event::Started(Start {
+            worker,
+            queue,
+            id,
+            attempt,
+            fence,
+            name,
+        }));
+        let mut running = Running {
+            history: &self.history,
+            fence,
+            ending: Ending::Aborted,
+        };
         // The checks find a body that was never published.
         let (plan, millis) = serde_json::from_slice(body).map_or((Plan::Reject, 0), |it: Body| (it.plan, it.millis));
         let end = Instant::now() + Duration::from_millis(millis);
-        while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !self.hurry.exists()) {
+        while let Some(left) = end
+            .checked_duration_since(Instant::now())
+            .filter(|_| !self.hurry.exists())
+        {
             sleep(left.min(Duration::from_millis(100))).await;
         }
         running.ending = match plan {
@@ -68,7 +89,12 @@ impl Handler {
 pub async fn client_worker(dir: &Path, name: &str, servers: &str) -> Result<()> {
     tracing_subscriber::fmt().with_ansi(false).init();
     let (handler, mut terminations) = (Arc::new(Handler::new(dir, name)?), signal(SignalKind::terminate())?);
-    let mut worker = Client::new(servers)?.worker().name(name).max(POOL_MAX).lease(LEASE).grace(LEASE / 3);
+    let mut worker = Client::new(servers)?
+        .worker()
+        .name(name)
+        .max(POOL_MAX)
+        .lease(LEASE)
+        .grace(LEASE / 3);
     let gated = Subscription::new(COPIES[0]).latch(NAMED_LATCH);
     for subscription in [PLAIN.into(), KEYED.into(), Subscription::new(SLOW).max(2), gated] {
         let handler = handler.clone();
@@ -97,7 +123,11 @@ pub fn node_pool(dir: &Path, node: &str) -> Result<String> {
     let command = serde_json::json!([std::env::current_exe()?, "resident", dir, node]);
     let handlers = [KEYED, COPIES[1]]
         .map(|queue| format!("[[handler]]\nqueue = '{queue}'\nresident = true\ncommand = {command}\n"));
-    Ok(format!("[pool]\nmax = {POOL_MAX}\nlease = '{}ms'\ngrace = '500ms'\n{}", LEASE.as_millis(), handlers.concat()))
+    Ok(format!(
+        "[pool]\nmax = {POOL_MAX}\nlease = '{}ms'\ngrace = '500ms'\n{}",
+        LEASE.as_millis(),
+        handlers.concat()
+    ))
 }
 
 pub async fn resident(dir: &Path, node: &str) -> Result<()> {
@@ -109,9 +139,18 @@ pub async fn resident(dir: &Path, node: &str) -> Result<()> {
         fence: u64,
         body: String,
     }
-    let (handler, mut replies) = (Handler::new(dir, node)?, std::fs::File::options().write(true).open("/dev/fd/3")?);
+    let (handler, mut replies) = (
+        Handler::new(dir, node)?,
+        std::fs::File::options().write(true).open("/dev/fd/3")?,
+    );
     for line in std::io::stdin().lines() {
-        let Request { queue, id, attempt, fence, body } = serde_json::from_str(&line?)?;
+        let Request {
+            queue,
+            id,
+            attempt,
+            fence,
+            body,
+        } = serde_json::from_str(&line?)?;
         let reply = match handler.run(&queue, id, attempt, fence, body.as_bytes()).await {
             Ending::Done => r#"{"outcome": "done"}"#.to_owned(),
             Ending::Rejected => r#"{"outcome": "reject"}"#.to_owned(),
@@ -134,7 +173,10 @@ pub(super) async fn receive_unary(dir: PathBuf, addresses: Vec<String>) {
 async fn receive_from(address: &str, handler: &Handler) -> Result<()> {
     let mut node = timeout(LEASE, WorkServiceClient::connect(format!("http://{address}"))).await??;
     let request = api::ReceiveRequest {
-        subscription: Some(api::Subscription { queue: UNARY.to_owned(), ..Default::default() }),
+        subscription: Some(api::Subscription {
+            queue: UNARY.to_owned(),
+            ..Default::default()
+        }),
         worker: UNARY_WORKER.to_owned(),
         max_messages: 3,
         wait_ms: 200,
@@ -152,7 +194,12 @@ async fn receive_from(address: &str, handler: &Handler) -> Result<()> {
                     _ => api::Outcome::Retry,
                 };
                 let (receipts, delay_ms) = (vec![it.receipt], Some(SNOOZE_MS));
-                let settle = api::SettleRequest { receipts, outcome: outcome.into(), delay_ms, ..Default::default() };
+                let settle = api::SettleRequest {
+                    receipts,
+                    outcome: outcome.into(),
+                    delay_ms,
+                    ..Default::default()
+                };
                 if node.settle(settle).await?.into_inner().settled {
                     handler.history.record(Event::SettleConfirmed { fence: it.fence });
                 }

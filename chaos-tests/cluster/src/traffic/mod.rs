@@ -87,7 +87,12 @@ impl Traffic {
         let client = testbed.cluster.client();
         for queue in QUEUES {
             let (max_attempts, max_in_flight) = (Some(MAX_ATTEMPTS), (queue == SLOW).then_some(SLOW_IN_FLIGHT));
-            let settings = QueueSettings { max_attempts, max_in_flight, backoff_ms: Some(20), ..Default::default() };
+            let settings = QueueSettings {
+                max_attempts,
+                max_in_flight,
+                backoff_ms: Some(20),
+                ..Default::default()
+            };
             client.set_queue(queue, settings).await?;
         }
         for queue in COPIES {
@@ -96,7 +101,12 @@ impl Traffic {
         client.open_latch(Target::latch(NAMED_LATCH)).await?;
 
         let (stop, mut tasks, mut consumers) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
-        let addresses: Vec<_> = testbed.cluster.nodes.iter().map(|node| node.address.to_string()).collect();
+        let addresses: Vec<_> = testbed
+            .cluster
+            .nodes
+            .iter()
+            .map(|node| node.address.to_string())
+            .collect();
         let mut actor = |first: usize| -> Result<Actor> {
             let mut addresses = addresses.clone();
             addresses.rotate_left(first % testbed.cluster.nodes.len());
@@ -119,7 +129,11 @@ impl Traffic {
         for _ in 0..POOL_MAX {
             consumers.spawn(handlers::receive_unary(testbed.dir.clone(), addresses.clone()));
         }
-        Ok(Traffic { stop, tasks, _consumers: consumers })
+        Ok(Traffic {
+            stop,
+            tasks,
+            _consumers: consumers,
+        })
     }
 
     /// Ends the publishing and the pausing, once each call has returned.

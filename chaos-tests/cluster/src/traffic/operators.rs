@@ -27,7 +27,11 @@ pub(super) async fn pause_and_resume(mut actor: Actor, workers: Vec<String>) {
         let (hold, is_timed) = (format!("hold-{:08x}", rng.random::<u32>()), rng.random_bool(0.2));
         let lasts = if is_timed { Duration::from_secs(1) } else { LONGEST_HOLD };
         // After an error the hold may stand, until its timer.
-        let _ = actor.stop.clone().run_until_cancelled(pause(&mut actor, gate, &hold, lasts, is_timed)).await;
+        let _ = actor
+            .stop
+            .clone()
+            .run_until_cancelled(pause(&mut actor, gate, &hold, lasts, is_timed))
+            .await;
     }
 }
 
@@ -41,17 +45,38 @@ async fn pause(actor: &mut Actor, gate: Gate, hold: &str, lasts: Duration, is_ti
         Gate::Queue(name) => Target::queue(name),
     };
     let until = history::now() + (lasts - CLOCK_SLACK).as_micros() as u64;
-    let held = actor.client.pause([target]).hold(hold).lasts(lasts).allow_lost().take().await?;
-    actor.history.record(Event::Held { hold: hold.to_owned(), gate: gate.clone(), until });
+    let held = actor
+        .client
+        .pause([target])
+        .hold(hold)
+        .lasts(lasts)
+        .allow_lost()
+        .take()
+        .await?;
+    actor.history.record(Event::Held {
+        hold: hold.to_owned(),
+        gate: gate.clone(),
+        until,
+    });
     // A pause of everything waits for the slow handlers, and would keep the traffic thin.
-    let patience = if matches!(gate, Gate::Cluster) { Duration::from_millis(300) } else { 3 * LEASE };
+    let patience = if matches!(gate, Gate::Cluster) {
+        Duration::from_millis(300)
+    } else {
+        3 * LEASE
+    };
     if let Ok(Ok(drain)) = tokio::time::timeout(patience, held.drain(|_| {})).await {
         let lost_workers = drain.losses.into_iter().map(|loss| loss.worker).collect();
-        actor.history.record(Event::Drained { hold: hold.to_owned(), lost_workers });
+        actor.history.record(Event::Drained {
+            hold: hold.to_owned(),
+            lost_workers,
+        });
         if let Gate::Queue(queue) = &gate
             && let Ok(queue) = actor.client.queue(queue).await
         {
-            actor.history.record(Event::InFlightAfterDrain { hold: hold.to_owned(), count: queue.in_flight });
+            actor.history.record(Event::InFlightAfterDrain {
+                hold: hold.to_owned(),
+                count: queue.in_flight,
+            });
         }
     }
     if !is_timed {
@@ -81,21 +106,36 @@ pub(super) async fn share_latches(mut actor: Actor, started: Moment) {
             Err(Error::NotFound(_)) => Some(LatchResult::Holds(u8::MAX)),
             Err(_) => None,
         };
-        actor.history.record(Event::LatchCall(LatchCall { latch, called, operation, result }));
+        actor.history.record(Event::LatchCall(LatchCall {
+            latch,
+            called,
+            operation,
+            result,
+        }));
     }
 }
 
 async fn call(client: &Client, target: Target, operation: Operation) -> Result<LatchResult, Error> {
     let name = |bit: u8| SHARED_HOLDS[bit.trailing_zeros() as usize];
     Ok(match operation {
-        Operation::Take(bit) => client.pause([target]).hold(name(bit)).take().await.map(|_| LatchResult::Taken)?,
+        Operation::Take(bit) => client
+            .pause([target])
+            .hold(name(bit))
+            .take()
+            .await
+            .map(|_| LatchResult::Taken)?,
         Operation::Release(bit) if client.resume([target.clone()], &[name(bit)]).await?.changed => {
             LatchResult::Released
         }
         Operation::Release(_) => LatchResult::AlreadyOpen,
         Operation::Read => {
             let holds = client.latch(target).await?.holds;
-            LatchResult::Holds([1, 2, 4].into_iter().filter(|bit| holds.iter().any(|it| it.name == name(*bit))).sum())
+            LatchResult::Holds(
+                [1, 2, 4]
+                    .into_iter()
+                    .filter(|bit| holds.iter().any(|it| it.name == name(*bit)))
+                    .sum(),
+            )
         }
     })
 }

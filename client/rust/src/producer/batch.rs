@@ -66,18 +66,24 @@ impl Batch {
         let (part, index) = (&mut self.parts[at], self.messages as u32);
         let before = part.encoded.len();
         if part.messages == BUSY_PART && index == BUSY_PART {
-            part.encoded.reserve((before / BUSY_PART as usize * BATCH_MESSAGES).min(BATCH_BYTES));
+            part.encoded
+                .reserve((before / BUSY_PART as usize * BATCH_MESSAGES).min(BATCH_BYTES));
         }
         message.pack(&mut part.encoded);
         part.messages += 1;
         self.messages += 1;
         self.bytes += part.encoded.len() - before;
-        Ok(Confirmation { results: self.results.clone(), part: at, index: part.messages - 1 })
+        Ok(Confirmation {
+            results: self.results.clone(),
+            part: at,
+            index: part.messages - 1,
+        })
     }
 
     /// The encoded parts. No message joins it afterwards.
     pub fn seal(&mut self) -> Vec<Bytes> {
-        self.sealed.extend(self.parts.drain(..).map(|part| Bytes::from(part.encoded)));
+        self.sealed
+            .extend(self.parts.drain(..).map(|part| Bytes::from(part.encoded)));
         self.sealed.clone()
     }
 
@@ -99,7 +105,11 @@ impl Batch {
         }
         let mut encoded = Vec::new();
         destination.encode(&mut encoded);
-        self.parts.push(Part { destination, encoded, messages: 0 });
+        self.parts.push(Part {
+            destination,
+            encoded,
+            messages: 0,
+        });
         Ok(self.parts.len() - 1)
     }
 
@@ -109,7 +119,10 @@ impl Batch {
     }
 
     pub fn finish(self, results: Results) {
-        let refusal = results.iter().flat_map(|parts| parts.iter()).find_map(|part| part.refusal.as_ref());
+        let refusal = results
+            .iter()
+            .flat_map(|parts| parts.iter())
+            .find_map(|part| part.refusal.as_ref());
         // The batch has a handle, and so has each message whose confirmation was kept.
         if let Some(error) = refusal.map(Error::from).as_ref().or(results.as_ref().err())
             && self.results.strong_count() <= Some(self.messages)
@@ -146,15 +159,27 @@ impl Future for Confirmation {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let stopped = |_| Error::OutcomeUnknown("the runtime stopped".to_owned());
         let results = ready!(self.results.poll_unpin(context)).map_err(stopped)??;
-        let PartResult { accepted, placements, refusal } = &results[self.part];
+        let PartResult {
+            accepted,
+            placements,
+            refusal,
+        } = &results[self.part];
         Poll::Ready(match (placements.first(), refusal) {
             (Some(first), _) if self.index < *accepted => Ok(Receipt {
-                id: first.duplicates.get(&self.index).copied().unwrap_or(first.first_id + u64::from(self.index)),
-                duplicate: placements.iter().all(|placement| placement.duplicates.contains_key(&self.index)),
+                id: first
+                    .duplicates
+                    .get(&self.index)
+                    .copied()
+                    .unwrap_or(first.first_id + u64::from(self.index)),
+                duplicate: placements
+                    .iter()
+                    .all(|placement| placement.duplicates.contains_key(&self.index)),
                 created_queue: first.created && self.index == 0,
             }),
             (_, Some(refusal)) => Err(refusal.into()),
-            (_, None) => Err(Error::OutcomeUnknown("the node's answer leaves this message out".to_owned())),
+            (_, None) => Err(Error::OutcomeUnknown(
+                "the node's answer leaves this message out".to_owned(),
+            )),
         })
     }
 }

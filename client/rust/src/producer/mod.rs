@@ -124,7 +124,11 @@ impl Client {
 
     /// Waits until every message sent so far is confirmed or has failed. Only its [`Confirmation`] says which.
     pub async fn flush(&self) {
-        if let Some(newest) = self.producer.get().and_then(|producer| producer.0.unsent.lock().newest.clone()) {
+        if let Some(newest) = self
+            .producer
+            .get()
+            .and_then(|producer| producer.0.unsent.lock().newest.clone())
+        {
             newest.cancelled().await;
         }
     }

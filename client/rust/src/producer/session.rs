@@ -43,14 +43,26 @@ pub(super) async fn run(connection: Connection, outbox: Arc<Outbox>) {
         let result = match connection.call(OpenProducerRequest {}, open).await {
             Ok(opened) => {
                 let (outbox, producer_id, tries) = (outbox.clone(), opened.producer_id, connection.tries());
-                Session { outbox, producer_id, confirmed: 0, unconfirmed: VecDeque::new(), in_doubt: false, tries }
-                    .run()
-                    .await
+                Session {
+                    outbox,
+                    producer_id,
+                    confirmed: 0,
+                    unconfirmed: VecDeque::new(),
+                    in_doubt: false,
+                    tries,
+                }
+                .run()
+                .await
             }
             Err(error) => Err(error),
         };
         if let Err(error) = result {
-            outbox.unsent.lock().batches.drain(..).for_each(|batch| batch.finish(Err(error.clone())));
+            outbox
+                .unsent
+                .lock()
+                .batches
+                .drain(..)
+                .for_each(|batch| batch.finish(Err(error.clone())));
             outbox.room.notify_waiters();
         }
     }
@@ -86,7 +98,10 @@ impl Session {
                 Ended::Broken(status) if reason_of(&status) == reason::PRODUCER_FORGOTTEN && !self.in_doubt => {
                     // It was forgotten while idle, so these batches were never applied and may go under a new id.
                     let batches = &mut self.outbox.unsent.lock().batches;
-                    self.unconfirmed.drain(..).rev().for_each(|batch| batches.push_front(batch));
+                    self.unconfirmed
+                        .drain(..)
+                        .rev()
+                        .for_each(|batch| batches.push_front(batch));
                     return Ok(());
                 }
                 Ended::Broken(status) => {
@@ -102,7 +117,9 @@ impl Session {
             }
         };
         let unknown = Error::OutcomeUnknown(error.to_string());
-        self.unconfirmed.into_iter().for_each(|batch| batch.finish(Err(unknown.clone())));
+        self.unconfirmed
+            .into_iter()
+            .for_each(|batch| batch.finish(Err(unknown.clone())));
         Err(error)
     }
 
@@ -111,12 +128,16 @@ impl Session {
         let mut sent = 0;
         self.send_more(&requests, &mut sent);
         let mut node = service!(PublishServiceClient, self.tries.channel());
-        let mut responses =
-            match timeout_at(self.tries.deadline(), node.produce(UnboundedReceiverStream::new(outgoing))).await {
-                Ok(Ok(response)) => response.into_inner(),
-                Ok(Err(status)) => return Ended::Broken(status),
-                Err(_) => return Ended::TimedOut,
-            };
+        let mut responses = match timeout_at(
+            self.tries.deadline(),
+            node.produce(UnboundedReceiverStream::new(outgoing)),
+        )
+        .await
+        {
+            Ok(Ok(response)) => response.into_inner(),
+            Ok(Err(status)) => return Ended::Broken(status),
+            Err(_) => return Ended::TimedOut,
+        };
         loop {
             tokio::select! {
                 biased;
@@ -148,7 +169,12 @@ impl Session {
     fn send_more(&mut self, requests: &mpsc::UnboundedSender<ProduceRequest>, sent: &mut usize) {
         {
             let batches = &mut self.outbox.unsent.lock().batches;
-            while self.unconfirmed.len() < if batches.len() > 1 { limits::UNCONFIRMED_BATCHES } else { PARTIAL_BATCHES }
+            while self.unconfirmed.len()
+                < if batches.len() > 1 {
+                    limits::UNCONFIRMED_BATCHES
+                } else {
+                    PARTIAL_BATCHES
+                }
             {
                 let Some(batch) = batches.pop_front() else { break };
                 self.unconfirmed.push_back(batch);

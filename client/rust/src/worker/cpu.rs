@@ -30,9 +30,15 @@ pub(super) fn measure() -> Option<Cpu> {
 
 fn between(before: Reading, now: Reading) -> Cpu {
     let millicores = |seconds: f64| (1000.0 * seconds / (now.at - before.at).as_secs_f64()) as u32;
-    let (used, idle) = (now.used_seconds - before.used_seconds, now.idle_seconds - before.idle_seconds);
+    let (used, idle) = (
+        now.used_seconds - before.used_seconds,
+        now.idle_seconds - before.idle_seconds,
+    );
     let quota = std::thread::available_parallelism().map_or(u32::MAX, |cores| 1000 * cores.get() as u32);
-    Cpu { used_millicores: millicores(used), available_millicores: millicores(used + idle).min(quota) }
+    Cpu {
+        used_millicores: millicores(used),
+        available_millicores: millicores(used + idle).min(quota),
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -40,7 +46,10 @@ fn read() -> Option<Reading> {
     use procfs::CurrentSI;
 
     let mut children = rustc_hash::FxHashMap::<_, Vec<_>>::default();
-    for stat in procfs::process::all_processes().ok()?.filter_map(|process| process.ok()?.stat().ok()) {
+    for stat in procfs::process::all_processes()
+        .ok()?
+        .filter_map(|process| process.ok()?.stat().ok())
+    {
         children.entry(stat.ppid).or_default().push(stat);
     }
     let (mut family, mut ticks) = (vec![procfs::process::Process::myself().ok()?.stat().ok()?], 0);
@@ -51,7 +60,11 @@ fn read() -> Option<Reading> {
     let host = procfs::KernelStats::current().ok()?.total;
     let seconds = |ticks: u64| ticks as f64 / procfs::ticks_per_second() as f64;
     let idle_seconds = seconds(host.idle + host.iowait.unwrap_or(0));
-    Some(Reading { at: Instant::now(), used_seconds: seconds(ticks), idle_seconds })
+    Some(Reading {
+        at: Instant::now(),
+        used_seconds: seconds(ticks),
+        idle_seconds,
+    })
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -99,7 +99,10 @@ impl Drop for Desk {
 impl<F: Fn(Desk) -> Result<(), String> + Send + Sync + 'static> Handler for Desks<F> {
     async fn start(&self) -> Result<Box<dyn Instance>, String> {
         let tray = Arc::<Tray>::default();
-        (self.0)(Desk { tray: tray.clone(), instance: Stepper::current() })?;
+        (self.0)(Desk {
+            tray: tray.clone(),
+            instance: Stepper::current(),
+        })?;
         Ok(Box::new(Served(tray)))
     }
 }
@@ -115,7 +118,10 @@ impl Instance for Served {
             .tell_server(|contents| (contents.delivery, contents.outcome) = (Some((delivery, Span::current())), None));
         let mut outcome = poll_fn(|_| {
             let mut contents = self.0.contents.lock();
-            let outcome = contents.outcome.take().or_else(|| contents.closed.then(Outcome::give_back));
+            let outcome = contents
+                .outcome
+                .take()
+                .or_else(|| contents.closed.then(Outcome::give_back));
             outcome.map_or(Poll::Pending, Poll::Ready)
         });
         tokio::select! {
@@ -127,7 +133,11 @@ impl Instance for Served {
     }
 
     fn fault(&mut self) -> Option<String> {
-        self.0.contents.lock().closed.then(|| "its thread or task has ended".to_owned())
+        self.0
+            .contents
+            .lock()
+            .closed
+            .then(|| "its thread or task has ended".to_owned())
     }
 
     async fn broken(&mut self) -> String {

@@ -48,16 +48,39 @@ pub(super) async fn run(
     hurry: CancellationToken,
     contact: watch::Sender<Option<Result<(), Error>>>,
 ) -> Result<(), Error> {
-    let WorkerBuilder { client, name, limits, lease, grace, stop_after, handlers, .. } = worker;
+    let WorkerBuilder {
+        client,
+        name,
+        limits,
+        lease,
+        grace,
+        stop_after,
+        handlers,
+        ..
+    } = worker;
     let lanes = handlers.iter().map(|(subscription, _)| {
-        let own = Limits { min: subscription.min, max: subscription.max.unwrap_or(limits::POOL_SIZE), ..limits };
+        let own = Limits {
+            min: subscription.min,
+            max: subscription.max.unwrap_or(limits::POOL_SIZE),
+            ..limits
+        };
         Lane::new(subscription.wire.consumer_name(), own)
     });
-    let subscriptions: Vec<_> = handlers.iter().map(|(subscription, _)| subscription.wire.clone()).collect();
+    let subscriptions: Vec<_> = handlers
+        .iter()
+        .map(|(subscription, _)| subscription.wire.clone())
+        .collect();
     let new_protocol = |now| Protocol::new(rand::random(), &name, lease, subscriptions.clone(), now);
     let pool = Pool::new(limits, lanes.collect(), Instant::now());
     let shared = Shared::new(pool, new_protocol(Instant::now()), stop_after, handlers, stop);
-    let driver = Driver { client, shared, grace, hurry, confirmed: Notify::new(), contact };
+    let driver = Driver {
+        client,
+        shared,
+        grace,
+        hurry,
+        confirmed: Notify::new(),
+        contact,
+    };
     loop {
         let ending = tokio::select! {
             ending = driver.stay_attached() => ending,
@@ -66,7 +89,10 @@ pub(super) async fn run(
             () = driver.stop_when_told() => Ending::Stopped,
         };
         if let Ending::LeaseLost = ending {
-            tracing::warn!(worker = name, "the lease ran out; ending the handlers and registering afresh");
+            tracing::warn!(
+                worker = name,
+                "the lease ran out; ending the handlers and registering afresh"
+            );
         }
         driver.shared.with(|state, _| state.abort.cancel());
         driver.empty_pool().await;
@@ -103,7 +129,9 @@ impl Driver {
 
     fn note_contact(&self, result: Result<(), Error>) {
         self.contact.send_if_modified(|contact| {
-            let is_news = contact.as_ref().is_none_or(|earlier| earlier.is_err() && result.is_ok());
+            let is_news = contact
+                .as_ref()
+                .is_none_or(|earlier| earlier.is_err() && result.is_ok());
             if is_news {
                 *contact = Some(result);
             }
@@ -116,7 +144,9 @@ impl Driver {
         // If the stream is gone, its response side says why.
         let send = |request| drop(requests.send(WorkRequest { request: Some(request) }));
         let stalled = || Status::unavailable("the node does not confirm the worker's reports");
-        let (attach, patience) = self.shared.with(|state, now| (state.protocol.attach(now), state.protocol.patience()));
+        let (attach, patience) = self
+            .shared
+            .with(|state, now| (state.protocol.attach(now), state.protocol.patience()));
         send(Request::Attach(attach));
         let mut node = service!(WorkServiceClient, tries.channel());
         let mut responses = timeout(patience, node.work(UnboundedReceiverStream::new(outgoing)))
@@ -141,7 +171,11 @@ impl Driver {
                 while let Some(report) = state.protocol.report(&state.pool, now) {
                     send(Request::Report(report));
                 }
-                if state.protocol.is_stalled(now) { Err(stalled()) } else { Ok(()) }
+                if state.protocol.is_stalled(now) {
+                    Err(stalled())
+                } else {
+                    Ok(())
+                }
             })?;
         }
     }
@@ -150,7 +184,10 @@ impl Driver {
         loop {
             let lease_left = self.shared.with(|state, now| {
                 state.protocol.tick(&mut state.pool, now);
-                state.protocol.lease_ends().map(|ends| ends.saturating_duration_since(now))
+                state
+                    .protocol
+                    .lease_ends()
+                    .map(|ends| ends.saturating_duration_since(now))
             });
             if lease_left == Some(Duration::ZERO) {
                 return Ending::LeaseLost;
@@ -167,7 +204,11 @@ impl Driver {
             sleep(cpu::INTERVAL).await;
             let used = self.shared.with(|state, _| state.pool.stats().pool.unwrap_or_default());
             let is_idle = std::mem::replace(&mut handled, used.handled) == used.handled && used.busy == 0;
-            let cpu = if is_idle { None } else { tokio::task::spawn_blocking(cpu::measure).await.ok().flatten() };
+            let cpu = if is_idle {
+                None
+            } else {
+                tokio::task::spawn_blocking(cpu::measure).await.ok().flatten()
+            };
             self.shared.with(|state, _| state.pool.cpu = cpu);
         }
     }
@@ -175,7 +216,10 @@ impl Driver {
     /// The worker stays attached meanwhile, since a handler that is still running needs its lease.
     async fn stop_when_told(&self) {
         self.shared.stop.cancelled().await;
-        if !matches!(timeout(self.grace, self.hurry.run_until_cancelled(self.empty_pool())).await, Ok(Some(()))) {
+        if !matches!(
+            timeout(self.grace, self.hurry.run_until_cancelled(self.empty_pool())).await,
+            Ok(Some(()))
+        ) {
             self.shared.with(|state, _| state.abort.cancel());
             self.empty_pool().await;
         }
@@ -185,7 +229,8 @@ impl Driver {
     }
 
     async fn empty_pool(&self) {
-        self.shared.with(|state, now| state.protocol.close(&mut state.pool, now));
+        self.shared
+            .with(|state, now| state.protocol.close(&mut state.pool, now));
         self.shared.news.notify_one();
         while self.shared.with(|state, _| state.pool.size() > 0) {
             self.shared.instance_ended.notified().await;
@@ -195,9 +240,14 @@ impl Driver {
     /// Tells the cluster that every handler has ended. After a lost lease that clears the loss, so it must get through.
     async fn leave(&self, persist: bool) -> Result<(), Error> {
         let leaving = self.shared.with(|state, _| {
-            state.protocol.lease_ends().map(|_| (state.protocol.leave(), state.protocol.is_settled()))
+            state
+                .protocol
+                .lease_ends()
+                .map(|_| (state.protocol.leave(), state.protocol.is_settled()))
         });
-        let Some((request, carries_all)) = leaving else { return Ok(()) };
+        let Some((request, carries_all)) = leaving else {
+            return Ok(());
+        };
         loop {
             match self.send_leave(request.clone()).await {
                 Err(Error::Unavailable(cause)) if persist && !self.shared.stop.is_cancelled() => {
@@ -212,6 +262,10 @@ impl Driver {
     async fn send_leave(&self, request: LeaveRequest) -> Result<(), Error> {
         let has_outcomes = !request.settlements.is_empty();
         let response = call!(self.client, WorkServiceClient::leave, request).await?;
-        if has_outcomes && !response.settled { Err(Error::LeaseLost) } else { Ok(()) }
+        if has_outcomes && !response.settled {
+            Err(Error::LeaseLost)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -12,8 +12,14 @@ use super::desk::{Desk, Desks};
 use super::{Delivery, Handler, Instance, Outcome};
 
 pub(super) fn panicked(panic: Box<dyn Any + Send>) -> Outcome {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-    Outcome::retry(format_args!("the handler panicked: {}", text.unwrap_or("with no message")))
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
+    Outcome::retry(format_args!(
+        "the handler panicked: {}",
+        text.unwrap_or("with no message")
+    ))
 }
 
 pub(super) struct Async<F>(pub Arc<F>);
@@ -56,7 +62,9 @@ pub(super) fn on_threads(function: impl Fn(Delivery) -> Outcome + Send + Sync + 
                 desk.finish(ended.unwrap_or_else(panicked));
             }
         };
-        let thread = std::thread::Builder::new().name("latchq-handler".to_owned()).spawn(serve);
+        let thread = std::thread::Builder::new()
+            .name("latchq-handler".to_owned())
+            .spawn(serve);
         thread.map(drop).map_err(|error| error.to_string())
     })
 }

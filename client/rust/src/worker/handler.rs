@@ -76,7 +76,11 @@ impl Outcome {
 
     fn of(outcome: v1::Outcome, error: &str) -> Outcome {
         let error = limits::clip_error(error).to_owned();
-        Outcome(Some(Box::new(v1::Settlement { outcome: outcome.into(), error, ..Default::default() })))
+        Outcome(Some(Box::new(v1::Settlement {
+            outcome: outcome.into(),
+            error,
+            ..Default::default()
+        })))
     }
 
     /// Spends an attempt, and tries again after the queue's backoff. With no attempt left, it makes a dead letter.
@@ -146,25 +150,43 @@ impl Outcome {
     /// ```
     pub fn publish<'a>(mut self, to: impl Into<Destination<'a>>, message: impl Into<Message>) -> Outcome {
         if self.is_done() {
-            let done = || Box::new(v1::Settlement { outcome: v1::Outcome::Done.into(), ..Default::default() });
-            let part = v1::Part { destination: Some(to.into().to_wire()), messages: vec![message.into().0] };
+            let done = || {
+                Box::new(v1::Settlement {
+                    outcome: v1::Outcome::Done.into(),
+                    ..Default::default()
+                })
+            };
+            let part = v1::Part {
+                destination: Some(to.into().to_wire()),
+                messages: vec![message.into().0],
+            };
             self.0.get_or_insert_with(done).follow_ups.push(part);
         }
         self
     }
 
     fn is_done(&self) -> bool {
-        self.0.as_ref().is_none_or(|settlement| settlement.outcome() == v1::Outcome::Done)
+        self.0
+            .as_ref()
+            .is_none_or(|settlement| settlement.outcome() == v1::Outcome::Done)
     }
 
     /// `None` is a plain done. Follow-ups that a node would refuse turn it into a failed attempt.
     pub(super) fn into_settlement(self, token: u64) -> Option<v1::Settlement> {
         let settlement = *self.0?;
         let checked = v1::Part::check_all(&settlement.follow_ups).and_then(|()| {
-            limits::check_length("the size of the follow-ups", settlement.encoded_len(), limits::FOLLOW_UP_BYTES)
+            limits::check_length(
+                "the size of the follow-ups",
+                settlement.encoded_len(),
+                limits::FOLLOW_UP_BYTES,
+            )
         });
         match checked {
-            Ok(()) => Some(v1::Settlement { first_token: token, count: 1, ..settlement }),
+            Ok(()) => Some(v1::Settlement {
+                first_token: token,
+                count: 1,
+                ..settlement
+            }),
             Err(cause) => Outcome::retry(format_args!("cannot publish a follow-up: {cause}")).into_settlement(token),
         }
     }

@@ -51,8 +51,13 @@ impl Shared {
         handlers: Vec<(Subscription, Arc<dyn Handler>)>,
         stop: CancellationToken,
     ) -> Arc<Shared> {
-        let state =
-            State { pool, protocol, abort: CancellationToken::new(), starts_left, orders: FxHashMap::default() };
+        let state = State {
+            pool,
+            protocol,
+            abort: CancellationToken::new(),
+            starts_left,
+            orders: FxHashMap::default(),
+        };
         Arc::new(Shared {
             state: Mutex::new(state),
             handlers,
@@ -80,7 +85,18 @@ impl Shared {
                     let (subscription, _) = &self.handlers[id.lane];
                     let (queue, timeout) = (subscription.wire.queue.as_str().into(), subscription.timeout);
                     let (abort, stop) = (state.abort.clone(), Arc::new(state.abort.child_token()));
-                    Stepper::spawn(Runner { shared: self.clone(), id, orders, queue, timeout, abort, stop }.run());
+                    Stepper::spawn(
+                        Runner {
+                            shared: self.clone(),
+                            id,
+                            orders,
+                            queue,
+                            timeout,
+                            abort,
+                            stop,
+                        }
+                        .run(),
+                    );
                 }
                 Action::Wake(id) => drop(state.orders[&id].send(Order::Wake)),
                 Action::Retire(id) => drop(state.orders[&id].send(Order::Retire)),
@@ -104,7 +120,10 @@ struct Runner {
 impl Runner {
     async fn run(mut self) {
         let handler = self.shared.handlers[self.id.lane].1.clone();
-        let started = self.abort.run_until_cancelled(AssertUnwindSafe(handler.start()).catch_unwind()).await;
+        let started = self
+            .abort
+            .run_until_cancelled(AssertUnwindSafe(handler.start()).catch_unwind())
+            .await;
         match started {
             Some(Ok(Ok(mut instance))) => {
                 self.serve(&mut *instance).await;
@@ -165,7 +184,13 @@ impl Runner {
     }
 
     async fn handle(&mut self, instance: &mut dyn Instance, job: Job) -> Outcome {
-        let Job { token: fence, id, attempt, message, .. } = job;
+        let Job {
+            token: fence,
+            id,
+            attempt,
+            message,
+            ..
+        } = job;
         let message = match latchq_proto::v1::Message::from_bytes(message) {
             Ok(message) => message,
             Err(error) => return Outcome::retry(error),
@@ -205,7 +230,11 @@ impl Runner {
 
     fn broke(&mut self, cause: &str) {
         self.warn(cause);
-        self.shared.with(|state, now| state.pool.broke(self.id, self.orders.try_recv() == Ok(Order::Retire), now));
+        self.shared.with(|state, now| {
+            state
+                .pool
+                .broke(self.id, self.orders.try_recv() == Ok(Order::Retire), now)
+        });
     }
 
     fn warn(&self, cause: &str) {

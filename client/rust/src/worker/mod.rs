@@ -34,11 +34,19 @@ use crate::{Client, Error};
 impl Client {
     /// Prepares a worker. Give it handlers, then start it.
     pub fn worker(&self) -> WorkerBuilder {
-        let name = format!("{}-{}", limits::to_name(&whoami::hostname().unwrap_or_default()), std::process::id());
+        let name = format!(
+            "{}-{}",
+            limits::to_name(&whoami::hostname().unwrap_or_default()),
+            std::process::id()
+        );
         WorkerBuilder {
             client: self.clone(),
             name,
-            limits: Limits { min: 0, max: WorkerBuilder::DEFAULT_MAX, idle_timeout: Duration::from_secs(600) },
+            limits: Limits {
+                min: 0,
+                max: WorkerBuilder::DEFAULT_MAX,
+                idle_timeout: Duration::from_secs(600),
+            },
             lease: Duration::from_secs(10),
             grace: Duration::from_secs(30),
             stop_after: None,
@@ -81,7 +89,10 @@ impl Subscription {
     /// A subscription to a queue, which is made if need be.
     pub fn new(queue: impl Into<String>) -> Subscription {
         Subscription {
-            wire: v1::Subscription { queue: queue.into(), ..Default::default() },
+            wire: v1::Subscription {
+                queue: queue.into(),
+                ..Default::default()
+            },
             min: 0,
             max: None,
             timeout: None,
@@ -112,7 +123,10 @@ impl Subscription {
 
     /// Stops a handler that runs longer, and counts that as a failed attempt. By default there is no timeout.
     pub fn timeout(self, timeout: Duration) -> Subscription {
-        Subscription { timeout: Some(timeout), ..self }
+        Subscription {
+            timeout: Some(timeout),
+            ..self
+        }
     }
 
     /// Says which rule or limit the subscription breaks, if any.
@@ -173,7 +187,10 @@ impl WorkerBuilder {
 
     /// The name by which operators pause and tune it. The default is the host's name and the process id.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     /// How many instances to start at once and always keep. The default is 0.
@@ -207,7 +224,10 @@ impl WorkerBuilder {
 
     /// Stops the worker once it has started this many messages.
     pub fn stop_after(self, messages: u64) -> Self {
-        Self { stop_after: Some(messages), ..self }
+        Self {
+            stop_after: Some(messages),
+            ..self
+        }
     }
 
     /// Handles messages with an async function. It may return `()`, an [`Outcome`], or a `Result` of either, whose
@@ -275,7 +295,10 @@ impl WorkerBuilder {
         F: Fn(Delivery) -> R + Send + Sync + 'static,
         R: Into<Outcome>,
     {
-        self.handle_with(subscription, functions::on_threads(move |delivery| function(delivery).into()))
+        self.handle_with(
+            subscription,
+            functions::on_threads(move |delivery| function(delivery).into()),
+        )
     }
 
     /// Handles messages with instances that have a state of their own, such as a connection or a process.
@@ -288,8 +311,12 @@ impl WorkerBuilder {
     pub async fn check(&mut self) -> Result<(), Error> {
         self.check_settings().map_err(Error::Invalid)?;
         for (subscription, handler) in &self.handlers[self.checked_handlers..] {
-            let failed =
-                |cause| Error::Handler(format!("the handler for {} cannot start: {cause}", subscription.wire.queue));
+            let failed = |cause| {
+                Error::Handler(format!(
+                    "the handler for {} cannot start: {cause}",
+                    subscription.wire.queue
+                ))
+            };
             handler.check().await.map_err(failed)?;
         }
         self.checked_handlers = self.handlers.len();
@@ -308,7 +335,9 @@ impl WorkerBuilder {
         if self.stop_after == Some(0) {
             return Err("a worker cannot stop after no messages".to_owned());
         }
-        self.handlers.iter().try_for_each(|(subscription, _)| subscription.check())
+        self.handlers
+            .iter()
+            .try_for_each(|(subscription, _)| subscription.check())
     }
 
     /// Starts the worker, and returns once the cluster has registered it. From then on it rides out any outage.
@@ -316,7 +345,11 @@ impl WorkerBuilder {
         self.check().await?;
         let worker = self.spawn_checked();
         let mut contact = worker.contact.clone();
-        let first = contact.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
+        let first = contact
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|first| first.clone());
         match first {
             Some(result) => result.map(|()| worker),
             None => worker.stopped().await.map(|()| worker),
@@ -334,7 +367,13 @@ impl WorkerBuilder {
             (CancellationToken::new(), CancellationToken::new(), watch::channel(None));
         let task = tokio::spawn(driver::run(self, stop.clone(), hurry.clone(), contacted));
         let ended = task.map(|ended| ended.unwrap_or_else(|panic| Err(Error::Handler(panic.to_string()))));
-        Worker { _stop_on_drop: stop.clone().drop_guard(), stop, hurry, contact, ended: ended.boxed().shared() }
+        Worker {
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
+            hurry,
+            contact,
+            ended: ended.boxed().shared(),
+        }
     }
 }
 
@@ -387,7 +426,12 @@ impl Worker {
 
     /// Waits until the cluster has registered the worker, or the worker has stopped.
     pub async fn registered(&self) {
-        drop(self.contact.clone().wait_for(|contact| matches!(contact, Some(Ok(())))).await);
+        drop(
+            self.contact
+                .clone()
+                .wait_for(|contact| matches!(contact, Some(Ok(()))))
+                .await,
+        );
     }
 
     /// Waits until the worker has stopped: when told to, or because the cluster refuses it.

@@ -40,12 +40,15 @@ impl Prefetch {
     pub fn size(&mut self, work_done: (u64, Duration), slots: u32, round_trip: Duration) -> u32 {
         let (handled, took) = std::mem::replace(&mut self.work_done, work_done);
         if work_done.0 > handled {
-            self.handler_time.add((work_done.1 - took).as_secs_f64() / (work_done.0 - handled) as f64);
+            self.handler_time
+                .add((work_done.1 - took).as_secs_f64() / (work_done.0 - handled) as f64);
             self.proven += work_done.0 - handled;
         }
         let per_second = f64::from(slots) / self.handler_time.get().as_secs_f64().max(1e-9);
         let stock = (round_trip * ROUND_TRIPS).max(if self.is_quick() { QUICK_STOCK } else { Duration::ZERO });
-        ((per_second * stock.as_secs_f64()).round() as u64).min(2 * self.proven).min(MOST) as u32
+        ((per_second * stock.as_secs_f64()).round() as u64)
+            .min(2 * self.proven)
+            .min(MOST) as u32
     }
 
     pub fn is_quick(&self) -> bool {

@@ -111,7 +111,9 @@ impl Protocol {
     }
 
     pub fn is_stalled(&self, now: Instant) -> bool {
-        self.unconfirmed.front().is_some_and(|sent| now >= sent.at + self.patience())
+        self.unconfirmed
+            .front()
+            .is_some_and(|sent| now >= sent.at + self.patience())
     }
 
     /// Whether the cluster has confirmed every outcome.
@@ -124,14 +126,21 @@ impl Protocol {
     /// Begins a new stream. Whatever the last one left unconfirmed is sent again.
     pub fn attach(&mut self, now: Instant) -> v1::Attach {
         self.take_back_unconfirmed();
-        self.unconfirmed.push_back(Sent { sequence: 0, at: now, settlements: Vec::new() });
+        self.unconfirmed.push_back(Sent {
+            sequence: 0,
+            at: now,
+            settlements: Vec::new(),
+        });
         (self.attached, self.sequence, self.last_sent, self.stats) = (false, 0, now, None);
         for link in &mut self.links {
             link.credit = (0, 0);
             link.recall = link.recall.map(|(recall, _)| (recall, false));
         }
         self.attach.attachment += 1;
-        v1::Attach { register: self.lease_ends.is_none(), ..self.attach.clone() }
+        v1::Attach {
+            register: self.lease_ends.is_none(),
+            ..self.attach.clone()
+        }
     }
 
     fn take_back_unconfirmed(&mut self) {
@@ -146,23 +155,41 @@ impl Protocol {
             return;
         }
         self.attached = true;
-        while let Some(sent) = self.unconfirmed.pop_front_if(|sent| sent.sequence <= response.confirmed) {
-            self.lease_ends =
-                Some(sent.at + if Bug::LeaseIgnored.is_planted() { limits::DURATION } else { self.lease });
+        while let Some(sent) = self
+            .unconfirmed
+            .pop_front_if(|sent| sent.sequence <= response.confirmed)
+        {
+            self.lease_ends = Some(
+                sent.at
+                    + if Bug::LeaseIgnored.is_planted() {
+                        limits::DURATION
+                    } else {
+                        self.lease
+                    },
+            );
             self.round_trip.add((now - sent.at).min(LONGEST_WAIT).as_secs_f64());
         }
         if let Some(set) = response.overrides {
             pool.set_overrides(&set.overrides, now);
         }
         for gate in response.gates {
-            let Some(link) = self.links.get_mut(gate.subscription as usize) else { continue };
+            let Some(link) = self.links.get_mut(gate.subscription as usize) else {
+                continue;
+            };
             link.gate = gate;
             link.recall.take_if(|(recall, _)| recall.epoch <= gate.epoch);
             if gate.closed && !pool.lanes[gate.subscription as usize].waiting.is_empty() {
                 self.recall(gate.subscription as usize, u64::MAX, pool, now);
             }
         }
-        for v1::Deliveries { subscription, first_token, first_id, attempt, messages } in response.deliveries {
+        for v1::Deliveries {
+            subscription,
+            first_token,
+            first_id,
+            attempt,
+            messages,
+        } in response.deliveries
+        {
             let index = subscription as usize;
             self.attach.received_token = (first_token + messages.len() as u64).saturating_sub(1);
             match self.links.get(index) {
@@ -188,7 +215,14 @@ impl Protocol {
     fn recall(&mut self, index: usize, from_token: u64, pool: &mut Pool, now: Instant) {
         let link = &mut self.links[index];
         let from_token = pool.clear(index, now).unwrap_or(from_token);
-        link.recall = Some((v1::Recall { subscription: index as u32, from_token, epoch: link.gate.epoch + 1 }, false));
+        link.recall = Some((
+            v1::Recall {
+                subscription: index as u32,
+                from_token,
+                epoch: link.gate.epoch + 1,
+            },
+            false,
+        ));
     }
 
     /// Takes no more work, and gives back what has not started.
@@ -253,14 +287,20 @@ impl Protocol {
             }
             link.unreported = 0;
             let slots = if pool.is_closed() { 0 } else { pool.slots(index) };
-            let prefetch = link.prefetch.size(pool.lanes[index].work_done(), slots, self.round_trip.get());
+            let prefetch = link
+                .prefetch
+                .size(pool.lanes[index].work_done(), slots, self.round_trip.get());
             let credit = (slots, (slots + prefetch).min(limits::WINDOW));
             // Quick handlers' figures flicker, and a worker may have a thousand subscriptions.
             let is_near = |old: u32, new: u32| old.abs_diff(new) <= new / 4;
             let flickers = prefetch > slots && is_near(link.credit.0, credit.0) && is_near(link.credit.1, credit.1);
             if credit != link.credit && !flickers {
                 slots_changed |= slots != link.credit.0;
-                credits.push(v1::Credit { subscription: index as u32, slots, window: credit.1 });
+                credits.push(v1::Credit {
+                    subscription: index as u32,
+                    slots,
+                    window: credit.1,
+                });
             }
         }
         // A new prefetch alone waits for another report. Each confirmation moves it, so it would never rest.
@@ -272,14 +312,25 @@ impl Protocol {
             .for_each(|credit| self.links[credit.subscription as usize].credit = (credit.slots, credit.window));
         self.sequence += 1;
         self.last_sent = now;
-        self.unconfirmed.push_back(Sent { sequence: self.sequence, at: now, settlements: report.settlements.clone() });
-        Some(v1::Report { sequence: self.sequence, credits, ..report })
+        self.unconfirmed.push_back(Sent {
+            sequence: self.sequence,
+            at: now,
+            settlements: report.settlements.clone(),
+        });
+        Some(v1::Report {
+            sequence: self.sequence,
+            credits,
+            ..report
+        })
     }
 
     /// What to send once every handler has ended.
     pub fn leave(&mut self) -> v1::LeaveRequest {
         self.take_back_unconfirmed();
-        v1::LeaveRequest { worker_id: self.attach.worker_id, settlements: self.take_settlements() }
+        v1::LeaveRequest {
+            worker_id: self.attach.worker_id,
+            settlements: self.take_settlements(),
+        }
     }
 
     fn take_settlements(&mut self) -> Vec<v1::Settlement> {

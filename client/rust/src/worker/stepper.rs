@@ -27,14 +27,25 @@ pub(super) struct Stepper {
 fn poll(task: &Task, waker: &Waker) -> Poll<()> {
     let mut future = task.lock();
     future.take_if(|future| future.as_mut().poll(&mut Context::from_waker(waker)).is_ready());
-    if future.is_some() { Poll::Pending } else { Poll::Ready(()) }
+    if future.is_some() {
+        Poll::Pending
+    } else {
+        Poll::Ready(())
+    }
 }
 
 impl Stepper {
     pub fn spawn(future: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(async {
-            let (task, waker) = (Arc::<Task>::default(), poll_fn(|context| Poll::Ready(context.waker().clone())).await);
-            let stepper = Stepper { task: Arc::downgrade(&task), waker, runtime: Handle::current() };
+            let (task, waker) = (
+                Arc::<Task>::default(),
+                poll_fn(|context| Poll::Ready(context.waker().clone())).await,
+            );
+            let stepper = Stepper {
+                task: Arc::downgrade(&task),
+                waker,
+                runtime: Handle::current(),
+            };
             *task.lock() = Some(Box::pin(CURRENT.scope(stepper, future)));
             poll_fn(|context| poll(&task, context.waker())).await;
         });
@@ -48,7 +59,11 @@ impl Stepper {
     /// Polls the task on this thread. It must not be called from the task itself.
     pub fn step(&self) {
         let _entered = self.runtime.enter();
-        if self.task.upgrade().is_some_and(|task| poll(&task, &self.waker).is_ready()) {
+        if self
+            .task
+            .upgrade()
+            .is_some_and(|task| poll(&task, &self.waker).is_ready())
+        {
             self.wake();
         }
     }

@@ -27,7 +27,9 @@ pub struct Arguments {
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     latchq_limits::check_length("--size", arguments.size as usize, latchq_limits::BODY_BYTES)
         .map_err(crate::exit::usage)?;
-    let messages = arguments.messages.unwrap_or(((1 << 30) / arguments.size.max(1)).min(2_000_000));
+    let messages = arguments
+        .messages
+        .unwrap_or(((1 << 30) / arguments.size.max(1)).min(2_000_000));
     let (client, queue) = (global.client()?, format!("bench-{:08x}", rand::random::<u32>()));
     let (mut interrupts, handled) = (Interrupts::catch()?, Arc::new(AtomicU64::new(0)));
     let counter = handled.clone();
@@ -39,7 +41,9 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let abort = publishing.abort_handle();
     let measuring = async {
         publishing.await??;
-        settled(&client, &queue, messages).await.map(|()| started.elapsed().as_secs_f64())
+        settled(&client, &queue, messages)
+            .await
+            .map(|()| started.elapsed().as_secs_f64())
     };
     let measured = interrupts.unless(measuring).await;
     abort.abort();
@@ -47,7 +51,10 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     client.delete_queue(&queue).await?.finish(|_| {}).await?;
 
     let (seconds, handled) = (measured?, handled.load(Relaxed));
-    ensure!(handled >= messages, "only {handled} of {messages} messages were handled");
+    ensure!(
+        handled >= messages,
+        "only {handled} of {messages} messages were handled"
+    );
     let rate = (messages as f64 / seconds) as u64;
     let report = json!({
         "messages_per_second": rate,

@@ -34,7 +34,9 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
         }
         Command::CanStop { node } => {
             client.can_stop(&node).await?;
-            global.print(&json!({ "can_stop": node }), || say!("{node} can stop; the rest keep a quorum"))
+            global.print(&json!({ "can_stop": node }), || {
+                say!("{node} can stop; the rest keep a quorum")
+            })
         }
         Command::Ready => {
             ensure!(

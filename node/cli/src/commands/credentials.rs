@@ -48,13 +48,21 @@ pub enum Command {
 
 pub fn run(global: &Global, command: Command) -> Result<()> {
     match command {
-        Command::Init { dir, nodes, hosts, renew } => {
+        Command::Init {
+            dir,
+            nodes,
+            hosts,
+            renew,
+        } => {
             let written = credentials::init(&dir, &nodes, &hosts, renew)?;
             global.print(&json!({ "written": written }), || {
                 written.iter().for_each(|path| say!("wrote {}", path.display()))
             })?;
             if written.is_empty() {
-                advise!("{} has all of that already; --renew replaces the nodes' certificates.", dir.display());
+                advise!(
+                    "{} has all of that already; --renew replaces the nodes' certificates.",
+                    dir.display()
+                );
             } else {
                 advise!(
                     "A node needs ca.pem, tokens.json and its own .pem and .key. \
@@ -62,7 +70,12 @@ pub fn run(global: &Global, command: Command) -> Result<()> {
                 );
             }
         }
-        Command::Token { dir, name, roles, prefixes } => {
+        Command::Token {
+            dir,
+            name,
+            roles,
+            prefixes,
+        } => {
             let path = credentials::add_token(&dir, &name, &roles, &prefixes)?;
             global.print(&json!({ "written": [path] }), || say!("wrote {}", path.display()))?;
             advise!("{SPREAD}");
@@ -87,7 +100,9 @@ pub fn run(global: &Global, command: Command) -> Result<()> {
                 .iter()
                 .map(|token| json!({ "name": token.name, "roles": token.roles, "prefixes": token.prefixes }))
                 .collect();
-            global.print(&json, || table(["TOKEN", "ROLES", "PREFIXES"], rows, "There are no tokens."))?;
+            global.print(&json, || {
+                table(["TOKEN", "ROLES", "PREFIXES"], rows, "There are no tokens.")
+            })?;
         }
     }
     Ok(())

@@ -70,21 +70,42 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
     match command {
         Command::Summary { queue } => {
             let groups = client.dead_summary(&queue).await?;
-            let rows = groups
-                .iter()
-                .map(|group| [group.count.to_string(), group.reason().word(), or_dash(group.error.lines().next())]);
-            global.print(&groups, || table(["COUNT", "REASON", "ERROR"], rows, "There are no dead letters."))
+            let rows = groups.iter().map(|group| {
+                [
+                    group.count.to_string(),
+                    group.reason().word(),
+                    or_dash(group.error.lines().next()),
+                ]
+            });
+            global.print(&groups, || {
+                table(["COUNT", "REASON", "ERROR"], rows, "There are no dead letters.")
+            })
         }
         Command::List { which, after } => list(global, &client, &which, after).await,
         Command::Redrive { which, rate } => {
-            finish_job(global, client.redrive(&which.queue, which.filter(), rate).await?, "redrove", "dead letter")
-                .await
+            finish_job(
+                global,
+                client.redrive(&which.queue, which.filter(), rate).await?,
+                "redrove",
+                "dead letter",
+            )
+            .await
         }
         Command::Purge { which, consent } => {
             let dead = counted(client.queue(&which.queue).await?.dead, "dead letter");
-            let share = if which.filter() == DeadFilter::default() { "all" } else { "those that match, of the" };
+            let share = if which.filter() == DeadFilter::default() {
+                "all"
+            } else {
+                "those that match, of the"
+            };
             consent.ask(format_args!("Remove {share} {dead} in {}?", which.queue))?;
-            finish_job(global, client.purge_dead(&which.queue, which.filter()).await?, "purged", "dead letter").await
+            finish_job(
+                global,
+                client.purge_dead(&which.queue, which.filter()).await?,
+                "purged",
+                "dead letter",
+            )
+            .await
         }
     }
 }
@@ -95,7 +116,10 @@ async fn list(global: &Global, client: &Client, which: &Which, after: u64) -> Re
         let page = client
             .dead_letters(
                 &which.queue,
-                DeadFilter { limit: Some(limit - letters.len() as u64), ..which.filter() },
+                DeadFilter {
+                    limit: Some(limit - letters.len() as u64),
+                    ..which.filter()
+                },
                 after,
             )
             .await?;
@@ -104,11 +128,22 @@ async fn list(global: &Global, client: &Client, which: &Which, after: u64) -> Re
     }
     let rows = letters.iter().map(|letter| {
         let [id, attempts, error, body] = output::stored_cells(letter);
-        [id, moment(letter.since_unix_ms), letter.reason().word(), attempts, error, body]
+        [
+            id,
+            moment(letter.since_unix_ms),
+            letter.reason().word(),
+            attempts,
+            error,
+            body,
+        ]
     });
     let json: Vec<_> = letters.iter().map(output::stored_json).collect();
     global.print(&json, || {
-        table(["ID", "DIED", "REASON", "ATTEMPTS", "ERROR", "BODY"], rows, "No dead letter matches.")
+        table(
+            ["ID", "DIED", "REASON", "ATTEMPTS", "ERROR", "BODY"],
+            rows,
+            "No dead letter matches.",
+        )
     })?;
     if let Some(after) = next {
         advise!("There may be more: add --after {after}, or raise --limit.");

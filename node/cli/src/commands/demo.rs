@@ -45,7 +45,11 @@ async fn narrate(cluster: &mut LocalCluster) -> Result<()> {
         "   {} leads. Every confirmed change is fsynced on two of the three.",
         cluster.nodes[cluster.leader().await?].name
     );
-    let mut demo = Demo { client: cluster.client().with_owner("demo"), seen: Arc::default(), published: 0 };
+    let mut demo = Demo {
+        client: cluster.client().with_owner("demo"),
+        seen: Arc::default(),
+        published: 0,
+    };
 
     say!("\n2. Attach three workers of {SLOTS} slots behind a start latch, and publish.");
     say!("   $ latchq work {QUEUE} --latch {LATCH} --max {SLOTS} -- ./bill");
@@ -57,14 +61,24 @@ async fn narrate(cluster: &mut LocalCluster) -> Result<()> {
     demo.client.open_latch(Target::latch(LATCH)).await?;
     sleep(WATCH).await;
     demo.with_seen(|seen| {
-        say!("   After a second, {} are handled and {} handlers are running.", seen.handled.len(), seen.running)
+        say!(
+            "   After a second, {} are handled and {} handlers are running.",
+            seen.handled.len(),
+            seen.running
+        )
     });
 
     say!("\n4. Pause. It returns when no handler runs anywhere.\n   $ latchq pause {QUEUE} --reason 'schema change'");
     let asked = Instant::now();
-    demo.client.pause([Target::queue(QUEUE)]).reason("schema change").await?;
+    demo.client
+        .pause([Target::queue(QUEUE)])
+        .reason("schema change")
+        .await?;
     let running = demo.with_seen(|seen| seen.running);
-    say!("   Drained in {} ms, with {running} handlers running. Publishing goes on.", asked.elapsed().as_millis());
+    say!(
+        "   Drained in {} ms, with {running} handlers running. Publishing goes on.",
+        asked.elapsed().as_millis()
+    );
     ensure!(running == 0, "a handler was running after the pause");
     demo.publish(1000).await?;
 
@@ -87,7 +101,10 @@ async fn narrate(cluster: &mut LocalCluster) -> Result<()> {
     }
     try_join_all(workers.iter().map(|worker| worker.stop())).await?;
     let (handled, started) = demo.with_seen(|seen| (seen.handled.len(), seen.started));
-    say!("   {handled} of {} messages are handled, in {started} handler runs.", demo.published);
+    say!(
+        "   {handled} of {} messages are handled, in {started} handler runs.",
+        demo.published
+    );
     ensure!(handled == demo.published, "a message was not handled");
     say!("\nFor a cluster of your own, run `latchq dev`.");
     Ok(())
@@ -121,8 +138,9 @@ impl Demo {
 
     async fn publish(&mut self, count: usize) -> Result<()> {
         let orders = self.published + 1..=self.published + count;
-        self.published +=
-            try_join_all(orders.map(|order| self.client.publish(QUEUE, format!("order {order}")))).await?.len();
+        self.published += try_join_all(orders.map(|order| self.client.publish(QUEUE, format!("order {order}"))))
+            .await?
+            .len();
         say!("   {count} messages are published and confirmed.");
         Ok(())
     }
@@ -130,7 +148,10 @@ impl Demo {
     async fn show_that_nothing_starts(&self) -> Result<()> {
         let before = self.with_seen(|seen| seen.started);
         sleep(WATCH).await;
-        let (started, queue) = (self.with_seen(|seen| seen.started) - before, self.client.queue(QUEUE).await?);
+        let (started, queue) = (
+            self.with_seen(|seen| seen.started) - before,
+            self.client.queue(QUEUE).await?,
+        );
         say!(
             "   In a second, {started} handlers started. {} messages wait, blocked by {}.",
             queue.ready,

@@ -36,7 +36,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     );
     for node in &mut cluster.nodes {
         node.log = None;
-        node.flags.extend(arguments.config.iter().flat_map(|file| ["--config".into(), file.into()]));
+        node.flags.extend(
+            arguments
+                .config
+                .iter()
+                .flat_map(|file| ["--config".into(), file.into()]),
+        );
     }
     interrupts.unless(cluster.start()).await?;
     advise!(

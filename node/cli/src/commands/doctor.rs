@@ -28,7 +28,10 @@ pub async fn run(global: &Global, Arguments { hold_age, strict }: Arguments) -> 
             advise!("{} more of the same kinds are left out.", report.omitted);
         }
     })?;
-    ensure!(!strict || report.findings.iter().all(|it| it.severity() == Severity::Tip), "the cluster needs attention");
+    ensure!(
+        !strict || report.findings.iter().all(|it| it.severity() == Severity::Tip),
+        "the cluster needs attention"
+    );
     Ok(())
 }
 
@@ -36,6 +39,9 @@ fn show(finding: &Finding) {
     say!("{}: {}", finding.severity().word(), plain(&finding.summary));
     finding.evidence.iter().for_each(|line| say!("  - {}", plain(line)));
     say!("  {}", plain(&finding.advice));
-    finding.commands.iter().for_each(|command| say!("    {}", plain(command)));
+    finding
+        .commands
+        .iter()
+        .for_each(|command| say!("    {}", plain(command)));
     say!("");
 }

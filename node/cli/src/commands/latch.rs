@@ -95,7 +95,11 @@ impl Which {
             self.consumer.map(Target::consumer),
             self.worker.map(Target::worker),
         ];
-        named.into_iter().flatten().next().or(self.cluster.then(Target::cluster))
+        named
+            .into_iter()
+            .flatten()
+            .next()
+            .or(self.cluster.then(Target::cluster))
     }
 
     fn target(self) -> Target {
@@ -106,14 +110,24 @@ impl Which {
 pub async fn run(global: &Global, command: Command) -> Result<()> {
     let client = global.client()?;
     let latch = match command {
-        Command::Create { latch, parties, open_after } => {
+        Command::Create {
+            latch,
+            parties,
+            open_after,
+        } => {
             client
-                .create_latch(&latch, &parties.iter().map(|party| party.trim()).collect::<Vec<_>>(), open_after)
+                .create_latch(
+                    &latch,
+                    &parties.iter().map(|party| party.trim()).collect::<Vec<_>>(),
+                    open_after,
+                )
                 .await?
         }
         Command::Open { latch, .. } => {
             let is_named = latch.is_some();
-            let opened = client.open_latch(latch.map_or_else(Target::cluster, Target::latch)).await?;
+            let opened = client
+                .open_latch(latch.map_or_else(Target::cluster, Target::latch))
+                .await?;
             if is_named && opened.subscriptions == 0 {
                 advise!("note: no worker waits on this latch yet; `latchq latch list` shows the others");
             }
@@ -128,8 +142,9 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
         Command::History { which, limit } => {
             let events = client.latch_history(which.given(), limit).await?;
             let header = ["WHEN", "LATCH", "EVENT", "HOLD", "BY", "THEN", "REASON"];
-            return global
-                .print(&events, || table(header, events.iter().map(event_cells), "No latch has changed yet."));
+            return global.print(&events, || {
+                table(header, events.iter().map(event_cells), "No latch has changed yet.")
+            });
         }
         Command::Delete { latch, consent } => {
             client.latch(Target::latch(&latch)).await?;
@@ -145,12 +160,20 @@ async fn wait(global: &Global, client: &Client, target: Target, timeout: Option<
     let open = client.latch(target.clone()).await?.open
         || match timeout.unwrap_or(Duration::MAX) {
             Duration::ZERO => false,
-            timeout => {
-                tokio::time::timeout(timeout, client.wait_until_open(target.clone())).await.ok().transpose()?.is_some()
-            }
+            timeout => tokio::time::timeout(timeout, client.wait_until_open(target.clone()))
+                .await
+                .ok()
+                .transpose()?
+                .is_some(),
         };
-    global.print(&json!({ "target": target, "open": open }), || say!("{target} is {}", state(open)))?;
-    if open { Ok(()) } else { Err(Exit::TimedOut.because(format_args!("{target} did not open in time"))) }
+    global.print(&json!({ "target": target, "open": open }), || {
+        say!("{target} is {}", state(open))
+    })?;
+    if open {
+        Ok(())
+    } else {
+        Err(Exit::TimedOut.because(format_args!("{target} did not open in time")))
+    }
 }
 
 async fn watch(global: &Global, client: &Client, target: Target) -> Result<()> {
@@ -172,7 +195,12 @@ async fn watch(global: &Global, client: &Client, target: Target) -> Result<()> {
 
 fn list(global: &Global, latches: &[Latch]) -> Result<()> {
     let rows = latches.iter().map(|latch| {
-        let holds = latch.holds.iter().map(|hold| hold.name.as_str()).collect::<Vec<_>>().join(", ");
+        let holds = latch
+            .holds
+            .iter()
+            .map(|hold| hold.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ");
         [
             output::target(&latch.target),
             state(latch.open).to_owned(),
@@ -181,7 +209,11 @@ fn list(global: &Global, latches: &[Latch]) -> Result<()> {
         ]
     });
     global.print(&latches, || {
-        table(["LATCH", "STATE", "GATES", "HOLDS"], rows, "There are no named latches, and nothing is paused.")
+        table(
+            ["LATCH", "STATE", "GATES", "HOLDS"],
+            rows,
+            "There are no named latches, and nothing is paused.",
+        )
     })
 }
 

@@ -77,7 +77,12 @@ pub struct Arguments {
 
 pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
     let (mut interrupts, mut hangups) = (Interrupts::catch()?, signal(SignalKind::hangup())?);
-    let file = arguments.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let file = arguments
+        .config
+        .as_deref()
+        .map(ConfigFile::read)
+        .transpose()?
+        .unwrap_or_default();
     crate::logs::start(global.log_format.or(file.log_format()).unwrap_or_default(), true);
     let mut config = file.node(arguments.name, arguments.dir).map_err(usage)?;
     config.listen = arguments.listen.unwrap_or(config.listen);
@@ -94,7 +99,11 @@ pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
 
     // The usual soft limit of 1,024 descriptors is far below the limit on connections.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files.min(4 * latchq_limits::CONNECTIONS as u64), most_files)?;
+    setrlimit(
+        Resource::RLIMIT_NOFILE,
+        most_files.min(4 * latchq_limits::CONNECTIONS as u64),
+        most_files,
+    )?;
 
     let mut node = interrupts.unless(Node::start(config)).await?;
     if let Err(error) = host(&mut node, &file).await {
@@ -116,7 +125,11 @@ pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
 }
 
 async fn reload(node: &mut Node, path: Option<&Path>) -> Result<()> {
-    host(node, &ConfigFile::read(path.ok_or_else(|| anyhow::anyhow!("the node has no --config"))?)?).await
+    host(
+        node,
+        &ConfigFile::read(path.ok_or_else(|| anyhow::anyhow!("the node has no --config"))?)?,
+    )
+    .await
 }
 
 async fn host(node: &mut Node, file: &ConfigFile) -> Result<()> {

@@ -53,32 +53,49 @@ pub struct Arguments {
 
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let (targets, mut interrupts) = (arguments.targets.list()?, Interrupts::catch()?);
-    let mut pause = arguments.hold.iter().fold(global.client()?.pause(targets.clone()), Pause::hold);
+    let mut pause = arguments
+        .hold
+        .iter()
+        .fold(global.client()?.pause(targets.clone()), Pause::hold);
     pause = arguments.reason.iter().fold(pause, Pause::reason);
     pause = arguments.lasts.into_iter().fold(pause, Pause::lasts);
     pause = arguments.timeout.into_iter().fold(pause, Pause::timeout);
-    pause = if arguments.allow_lost { pause.allow_lost() } else { pause };
+    pause = if arguments.allow_lost {
+        pause.allow_lost()
+    } else {
+        pause
+    };
     if let Some(program) = arguments.command.first() {
         which::which(program).with_context(|| format!("cannot run {program:?}, so nothing was paused"))?;
         pause = pause.own_hold();
     }
     let hold = pause.hold_name().to_owned();
-    let release =
-        format!("latchq resume {} --hold {hold}", targets.iter().map(target_flags).collect::<Vec<_>>().join(" "));
+    let release = format!(
+        "latchq resume {} --hold {hold}",
+        targets.iter().map(target_flags).collect::<Vec<_>>().join(" ")
+    );
 
     let held = interrupts.unless(pause.take()).await.inspect_err(|error| {
         if matches!(error.downcast_ref(), None | Some(Error::Unavailable(_))) {
             advise!("The hold may or may not have been taken. To be sure that it is gone: {release}");
         }
     })?;
-    let pausing = Pausing { global, targets: &targets, held: &held };
+    let pausing = Pausing {
+        global,
+        targets: &targets,
+        held: &held,
+    };
     let result = match &arguments.command[..] {
         [] if arguments.no_wait => return pausing.report(None, "paused; handlers may still be running"),
         [] => interrupts
             .unless(pausing.drain())
             .await
             .and_then(|drain| pausing.report(Some(&drain), "paused and drained")),
-        command => pausing.run_under(command, arguments.lasts.is_some(), &mut interrupts).await,
+        command => {
+            pausing
+                .run_under(command, arguments.lasts.is_some(), &mut interrupts)
+                .await
+        }
     };
     result.inspect_err(|error| {
         if !matches!(error.downcast_ref(), Some(Error::HoldLost(_))) || targets.len() > 1 {
@@ -98,15 +115,20 @@ impl Pausing<'_> {
     fn summary(&self, state: &str) -> String {
         format!(
             "{}: {state} (hold {})",
-            self.targets.iter().map(Target::to_string).collect::<Vec<_>>().join(", "),
+            self.targets
+                .iter()
+                .map(Target::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
             self.held.name()
         )
     }
 
     fn report(&self, drain: Option<&Drain>, state: &str) -> Result<()> {
-        self.global.print(&json!({ "targets": self.targets, "hold": self.held.name(), "drain": drain }), || {
-            say!("{}", self.summary(state))
-        })
+        self.global.print(
+            &json!({ "targets": self.targets, "hold": self.held.name(), "drain": drain }),
+            || say!("{}", self.summary(state)),
+        )
     }
 
     async fn drain(&self) -> Result<Drain> {
@@ -155,10 +177,16 @@ impl Pausing<'_> {
             run_command(command, timed, interrupts).await
         };
         self.held.during(work).await??;
-        let released =
-            self.held.release().await.context("the command succeeded, but its hold could not be released")?;
+        let released = self
+            .held
+            .release()
+            .await
+            .context("the command succeeded, but its hold could not be released")?;
         // stdout belongs to the command.
-        released.latches.iter().for_each(|latch| advise!("{}", resume::describe(latch, true)));
+        released
+            .latches
+            .iter()
+            .for_each(|latch| advise!("{}", resume::describe(latch, true)));
         Ok(())
     }
 }

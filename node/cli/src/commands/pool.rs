@@ -35,18 +35,38 @@ pub enum Command {
 
 pub async fn run(global: &Global, command: Command) -> Result<()> {
     let client = global.client()?;
-    let Command::Set { worker, consumer, min, max, idle_timeout, reset } = command else {
+    let Command::Set {
+        worker,
+        consumer,
+        min,
+        max,
+        idle_timeout,
+        reset,
+    } = command
+    else {
         return list(global, client.pools().await?.into_iter().map(PoolRow::from).collect());
     };
     if (min, max, idle_timeout, reset) == (None, None, None, false) {
         return Err(usage("give --min, --max, --idle-timeout or --reset"));
     }
-    let change = PoolOverride { consumer: consumer.unwrap_or_default(), min, max, idle_timeout_ms: idle_timeout };
+    let change = PoolOverride {
+        consumer: consumer.unwrap_or_default(),
+        min,
+        max,
+        idle_timeout_ms: idle_timeout,
+    };
     client.set_pool(&worker, change, reset).await?;
-    let pools: Vec<_> =
-        client.pools().await?.into_iter().filter(|pool| pool.name == worker).map(PoolRow::from).collect();
+    let pools: Vec<_> = client
+        .pools()
+        .await?
+        .into_iter()
+        .filter(|pool| pool.name == worker)
+        .map(PoolRow::from)
+        .collect();
     if pools.is_empty() {
-        return global.print(&json!([]), || say!("stored; it applies when worker {worker} next starts"));
+        return global.print(&json!([]), || {
+            say!("stored; it applies when worker {worker} next starts")
+        });
     }
     list(global, pools)
 }
@@ -108,7 +128,11 @@ enum Source {
 impl Figures {
     fn new(used: Option<PoolUse>, set: Option<PoolOverride>, limits: Option<PoolLimits>, is_handler: bool) -> Figures {
         let (used, set) = (used.unwrap_or_default(), set.unwrap_or_default());
-        let PoolLimits { min, max, idle_timeout_ms } = limits.unwrap_or_default();
+        let PoolLimits {
+            min,
+            max,
+            idle_timeout_ms,
+        } = limits.unwrap_or_default();
         let has_own_max = used.configured.is_none_or(|own| own.max != latchq_limits::POOL_SIZE);
         let source = |is_set: bool, inherits: bool| match is_set {
             true => Source::PoolSet,
@@ -140,7 +164,11 @@ impl Figures {
     fn cells(&self, name: String) -> [String; 12] {
         let marked = |value: String, source| if source == Source::PoolSet { value + "*" } else { value };
         let mean = |total_ms: u64, count: u64| {
-            if count == 0 { "-".to_owned() } else { format!("{:.1}ms", total_ms as f64 / count as f64) }
+            if count == 0 {
+                "-".to_owned()
+            } else {
+                format!("{:.1}ms", total_ms as f64 / count as f64)
+            }
         };
         [
             name,
@@ -172,17 +200,33 @@ impl From<Pool> for PoolRow {
         let wanted: u64 = handlers.iter().map(|handler| u64::from(handler.figures.min)).sum();
         let warning = (wanted > figures.max.into()).then(|| {
             let fix = format!("to fit them: latchq pool set {} --max {wanted}", pool.name);
-            format!("the handlers' minimums add up to {wanted}, above the max of {}, which holds; {fix}", figures.max)
+            format!(
+                "the handlers' minimums add up to {wanted}, above the max of {}, which holds; {fix}",
+                figures.max
+            )
         });
-        PoolRow { name: pool.name, attached: pool.attached, figures, handlers, warning }
+        PoolRow {
+            name: pool.name,
+            attached: pool.attached,
+            figures,
+            handlers,
+            warning,
+        }
     }
 }
 
 fn list(global: &Global, pools: Vec<PoolRow>) -> Result<()> {
     let rows = pools.iter().flat_map(|pool| {
-        let handlers = pool.handlers.iter().map(|handler| handler.figures.cells(format!("  {}", handler.consumer)));
-        std::iter::once(pool.figures.cells(format!("{}{}", pool.name, if pool.attached { "" } else { " (detached)" })))
-            .chain(handlers)
+        let handlers = pool
+            .handlers
+            .iter()
+            .map(|handler| handler.figures.cells(format!("  {}", handler.consumer)));
+        std::iter::once(pool.figures.cells(format!(
+            "{}{}",
+            pool.name,
+            if pool.attached { "" } else { " (detached)" }
+        )))
+        .chain(handlers)
     });
     let header = [
         "POOL",
@@ -199,10 +243,18 @@ fn list(global: &Global, pools: Vec<PoolRow>) -> Result<()> {
         "MEAN RUN",
     ];
     global.print(&pools, || {
-        table(header, rows, "No worker is registered. `latchq work QUEUE -- COMMAND` starts one.");
+        table(
+            header,
+            rows,
+            "No worker is registered. `latchq work QUEUE -- COMMAND` starts one.",
+        );
         if !pools.is_empty() {
             advise!("A limit with * is from `pool set`; the others are the worker's own.");
         }
-        pools.iter().for_each(|pool| pool.warning.iter().for_each(|warning| advise!("{}: {warning}", pool.name)));
+        pools.iter().for_each(|pool| {
+            pool.warning
+                .iter()
+                .for_each(|warning| advise!("{}: {warning}", pool.name))
+        });
     })
 }

@@ -63,8 +63,10 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         (Some(topic), body, None) => (Destination::Topic(topic), body),
         _ => return Err(usage("name either a QUEUE or a --topic")),
     };
-    let mut message =
-        arguments.headers.iter().fold(Message::default(), |message, (name, value)| message.header(name, value));
+    let mut message = arguments
+        .headers
+        .iter()
+        .fold(Message::default(), |message, (name, value)| message.header(name, value));
     message = message
         .key(arguments.key.clone().unwrap_or_default())
         .delay(arguments.delay.unwrap_or_default())
@@ -79,11 +81,20 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         (None, None, Some(file)) => return publish_lines(global, &client, to, file, message, dedup_id).await,
         _ => return Err(usage("give one of BODY, --file and --lines; - stands for stdin")),
     };
-    let receipt = client.publish(to, message.body(body).dedup_id(dedup_id.unwrap_or_default())).await?;
+    let receipt = client
+        .publish(to, message.body(body).dedup_id(dedup_id.unwrap_or_default()))
+        .await?;
     note_new_queue(to, &receipt);
-    global.print(&json!({ "id": receipt.id, "duplicate": receipt.duplicate, "created": receipt.created_queue }), || {
-        say!("{} message {}", if receipt.duplicate { "duplicate of" } else { "published" }, receipt.id);
-    })
+    global.print(
+        &json!({ "id": receipt.id, "duplicate": receipt.duplicate, "created": receipt.created_queue }),
+        || {
+            say!(
+                "{} message {}",
+                if receipt.duplicate { "duplicate of" } else { "published" },
+                receipt.id
+            );
+        },
+    )
 }
 
 fn note_new_queue(to: Destination<'_>, receipt: &Receipt) {
@@ -105,7 +116,10 @@ fn open(path: &Path) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
 
 fn read_body(path: &Path) -> Result<Vec<u8>> {
     let mut body = Vec::new();
-    open(path)?.0.take(limits::BODY_BYTES as u64 + 1).read_to_end(&mut body)?;
+    open(path)?
+        .0
+        .take(limits::BODY_BYTES as u64 + 1)
+        .read_to_end(&mut body)?;
     ensure!(
         body.len() <= limits::BODY_BYTES,
         "the body is larger than the limit of 8 MiB; for a message per line, use --lines"
@@ -144,7 +158,9 @@ impl Tally {
             Ok(Receipt { duplicate: true, .. }) => self.duplicates += 1,
             Ok(_) => self.published += 1,
             Err(error) => {
-                _ = self.first_error.get_or_insert_with(|| anyhow::Error::new(error).context(format!("line {line}")))
+                _ = self
+                    .first_error
+                    .get_or_insert_with(|| anyhow::Error::new(error).context(format!("line {line}")))
             }
         }
     }
@@ -158,7 +174,11 @@ impl Tally {
     }
 
     fn describe(&self, fate: Fate) -> Option<String> {
-        let stretches: Vec<_> = self.lines(fate).iter().map(|[first, last]| format!("{first}-{last}")).collect();
+        let stretches: Vec<_> = self
+            .lines(fate)
+            .iter()
+            .map(|[first, last]| format!("{first}-{last}"))
+            .collect();
         (!stretches.is_empty()).then(|| stretches.join(", "))
     }
 }
@@ -172,7 +192,11 @@ async fn publish_lines(
     dedup_id: Option<&str>,
 ) -> Result<()> {
     let (source, size) = open(path)?;
-    let style = if size.is_some() { "{bar:30} {percent}% {msg}" } else { "{spinner} {msg}" };
+    let style = if size.is_some() {
+        "{bar:30} {percent}% {msg}"
+    } else {
+        "{spinner} {msg}"
+    };
     let progress = ProgressBar::new(size.unwrap_or(0)).with_style(ProgressStyle::with_template(style)?);
     let (mut batches, mut interrupts) = (lines::read(progress.wrap_read(source)), Interrupts::catch()?);
     let (sent, mut unconfirmed) = mpsc::channel(UNCONFIRMED_BATCHES);
@@ -180,8 +204,10 @@ async fn publish_lines(
 
     let sending = async {
         let sent = sent;
-        while let Some(batch) =
-            interrupts.unless(failed.run_until_cancelled(batches.recv()).map(anyhow::Ok)).await?.flatten()
+        while let Some(batch) = interrupts
+            .unless(failed.run_until_cancelled(batches.recv()).map(anyhow::Ok))
+            .await?
+            .flatten()
         {
             let mut confirmations = Vec::new();
             for line in batch? {
@@ -209,7 +235,10 @@ async fn publish_lines(
                 }
                 tally.add(line, result);
             }
-            progress.set_message(format!("{} confirmed", counted(tally.published + tally.duplicates, "line")));
+            progress.set_message(format!(
+                "{} confirmed",
+                counted(tally.published + tally.duplicates, "line")
+            ));
         }
     };
     let (read, ()) = tokio::join!(sending, confirming);
@@ -230,14 +259,23 @@ async fn publish_lines(
         };
         say!("published {}{duplicates}", counted(tally.published, "message"));
     })?;
-    let Some(error) = tally.first_error.take().or(read.err()) else { return Ok(()) };
-    advise!("confirmed lines: {}", tally.describe(Fate::Confirmed).as_deref().unwrap_or("none"));
+    let Some(error) = tally.first_error.take().or(read.err()) else {
+        return Ok(());
+    };
+    advise!(
+        "confirmed lines: {}",
+        tally.describe(Fate::Confirmed).as_deref().unwrap_or("none")
+    );
     if let Some(unknown) = tally.describe(Fate::Unknown) {
         advise!("lines that may or may not be published: {unknown}");
     }
     advise!(
         "no other line was published{}",
-        if dedup_id.is_some() { "; a rerun within the queue's dedup window repeats none" } else { "" }
+        if dedup_id.is_some() {
+            "; a rerun within the queue's dedup window repeats none"
+        } else {
+            ""
+        }
     );
     Err(error)
 }

@@ -100,7 +100,11 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
             });
             let json: Vec<_> = messages.iter().map(output::stored_json).collect();
             global.print(&json, || {
-                table(["ID", "STATE", "ATTEMPTS", "LAST ERROR", "BODY"], rows, "No message is waiting.")
+                table(
+                    ["ID", "STATE", "ATTEMPTS", "LAST ERROR", "BODY"],
+                    rows,
+                    "No message is waiting.",
+                )
             })
         }
         Command::Purge { queue, consent } => {
@@ -117,7 +121,13 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
                 counted(waiting(&now), "waiting message"),
                 counted(now.dead, "dead letter")
             ))?;
-            finish_job(global, client.delete_queue(&queue).await?, &format!("deleted {queue} with"), "message").await
+            finish_job(
+                global,
+                client.delete_queue(&queue).await?,
+                &format!("deleted {queue} with"),
+                "message",
+            )
+            .await
         }
     }
 }
@@ -141,21 +151,48 @@ fn show(global: &Global, queue: &Queue) -> Result<()> {
         ("done", queue.done.to_string()),
         ("blocked by", blockers(&queue.blocked_by)),
         ("max attempts", or_dash(settings.max_attempts)),
-        ("backoff", format!("{}, up to {}", span(settings.backoff_ms()), span(settings.max_backoff_ms()))),
-        ("max in flight", limit(settings.max_in_flight.map(|max| max.to_string()))),
-        ("rate", limit(settings.rate.map(|rate| format!("{}/{}", rate.count, span(rate.per_ms))))),
+        (
+            "backoff",
+            format!(
+                "{}, up to {}",
+                span(settings.backoff_ms()),
+                span(settings.max_backoff_ms())
+            ),
+        ),
+        (
+            "max in flight",
+            limit(settings.max_in_flight.map(|max| max.to_string())),
+        ),
+        (
+            "rate",
+            limit(
+                settings
+                    .rate
+                    .map(|rate| format!("{}/{}", rate.count, span(rate.per_ms))),
+            ),
+        ),
         ("max messages", limit(settings.max_messages.map(|max| max.to_string()))),
-        ("max bytes", limit(settings.max_bytes.map(|max| ByteSize(max).to_string()))),
+        (
+            "max bytes",
+            limit(settings.max_bytes.map(|max| ByteSize(max).to_string())),
+        ),
         ("ttl", limit(settings.ttl_ms.map(span))),
         ("dedup window", span(settings.dedup_window_ms())),
     ];
     global.print(queue, || {
-        table(["queue", &queue.name], rows.map(|(label, value)| [label.to_owned(), value]), "");
+        table(
+            ["queue", &queue.name],
+            rows.map(|(label, value)| [label.to_owned(), value]),
+            "",
+        );
         for blocker in &queue.blocked_by {
-            blocker
-                .hold
-                .iter()
-                .for_each(|hold| say!("\n{} is held by {}", output::target(&blocker.target), output::hold(hold)));
+            blocker.hold.iter().for_each(|hold| {
+                say!(
+                    "\n{} is held by {}",
+                    output::target(&blocker.target),
+                    output::hold(hold)
+                )
+            });
         }
         if !queue.consumers.is_empty() {
             let rows = queue.consumers.iter().map(|consumer| {

@@ -61,8 +61,12 @@ impl Printer {
 
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    let printer =
-        Printer { json: global.json, to_terminal: std::io::stdout().is_terminal(), printed: 0, failure: None };
+    let printer = Printer {
+        json: global.json,
+        to_terminal: std::io::stdout().is_terminal(),
+        printed: 0,
+        failure: None,
+    };
     let shared = Arc::new((Mutex::new(printer), Notify::new()));
     let (printer, failed) = &*shared.clone();
     let print = move |message: Delivery| {
@@ -72,10 +76,17 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         }
         outcome
     };
-    let worker = global.client()?.worker().max(1).stop_after(arguments.count).handle_blocking(&arguments.queue, print);
+    let worker = global
+        .client()?
+        .worker()
+        .max(1)
+        .stop_after(arguments.count)
+        .handle_blocking(&arguments.queue, print);
     let worker = interrupts.unless(worker.start()).await?;
     // A message that is already there takes a round trip to arrive, even with no timeout at all.
-    let timeout = arguments.timeout.map_or(Duration::MAX, |timeout| timeout.max(Duration::from_millis(100)));
+    let timeout = arguments
+        .timeout
+        .map_or(Duration::MAX, |timeout| timeout.max(Duration::from_millis(100)));
     let cut_short = tokio::select! {
         _ = worker.stopped() => Exit::Failed,
         () = failed.notified() => Exit::Failed,
@@ -85,7 +96,11 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let stopped = interrupts.unless(worker.stop()).await;
 
     let mut printer = printer.lock().expect("printing does not panic");
-    printer.failure.take().map_or(Ok(()), Err).context("cannot write to stdout")?;
+    printer
+        .failure
+        .take()
+        .map_or(Ok(()), Err)
+        .context("cannot write to stdout")?;
     if global.json {
         say!("{}", if printer.printed == 0 { "[]" } else { "]" });
     }

@@ -21,12 +21,17 @@ pub struct Arguments {
 pub async fn run(global: &Global, Arguments { source, dir }: Arguments) -> Result<()> {
     let failed = || format!("cannot restore from {}", source.display());
     let lost = if source.is_dir() {
-        latchq_node::restore_survivor(&source, &dir).await.with_context(failed)?;
+        latchq_node::restore_survivor(&source, &dir)
+            .await
+            .with_context(failed)?;
         "that had not reached this survivor"
     } else {
         let file = File::open(&source).with_context(failed)?;
-        latchq_node::restore_backup(BufReader::new(byte_progress(file.metadata()?.len())?.wrap_read(file)), &dir)
-            .with_context(failed)?;
+        latchq_node::restore_backup(
+            BufReader::new(byte_progress(file.metadata()?.len())?.wrap_read(file)),
+            &dir,
+        )
+        .with_context(failed)?;
         "after the backup"
     };
     global.print(&json!({ "dir": dir }), || say!("restored into {}", dir.display()))?;

@@ -18,7 +18,10 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let holds: Vec<_> = arguments.holds.iter().map(String::as_str).collect();
     let resumed = global.client()?.resume(arguments.targets.list()?, &holds).await?;
     global.print(&resumed.latches, || {
-        resumed.latches.iter().for_each(|latch| say!("{}", describe(latch, resumed.changed)))
+        resumed
+            .latches
+            .iter()
+            .for_each(|latch| say!("{}", describe(latch, resumed.changed)))
     })
 }
 
@@ -28,7 +31,10 @@ pub fn describe(latch: &Latch, changed: bool) -> String {
         (true, true) => format!("{target}: resumed"),
         (true, false) => format!("{target}: was not paused"),
         (false, _) => {
-            format!("{target}: still paused by {}", latch.holds.iter().map(output::hold).collect::<Vec<_>>().join(", "))
+            format!(
+                "{target}: still paused by {}",
+                latch.holds.iter().map(output::hold).collect::<Vec<_>>().join(", ")
+            )
         }
     }
 }

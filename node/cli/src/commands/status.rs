@@ -24,7 +24,11 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     if !arguments.watch {
         return show(global, &client, "").await;
     }
-    let preamble = if std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
+    let preamble = if std::io::stdout().is_terminal() {
+        CLEAR_SCREEN
+    } else {
+        "\n"
+    };
     loop {
         if let Err(error) = show(global, &client, preamble).await {
             advise!("error: {error}");
@@ -35,8 +39,11 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
 
 async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
     let status = client.status().await?;
-    let (queues, mut latches) =
-        if status.leader.is_some() { tokio::try_join!(client.queues(), client.latches())? } else { Default::default() };
+    let (queues, mut latches) = if status.leader.is_some() {
+        tokio::try_join!(client.queues(), client.latches())?
+    } else {
+        Default::default()
+    };
     latches.retain(|latch| !latch.open);
     let report = json!({
         "leader": status.leader,
@@ -72,7 +79,18 @@ async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
 fn node_table(nodes: &[Node]) {
     let rows = nodes.iter().map(|node| {
         let [free, reserve] = [node.free_bytes, node.reserve_bytes].map(|bytes| or_dash(bytes.map(ByteSize)));
-        [node.name.clone(), node.role().word(), node.address.clone(), or_dash(node.applied), free, reserve]
+        [
+            node.name.clone(),
+            node.role().word(),
+            node.address.clone(),
+            or_dash(node.applied),
+            free,
+            reserve,
+        ]
     });
-    table(["NODE", "ROLE", "PEER ADDRESS", "APPLIED", "DISK FREE", "RESERVE"], rows, "The cluster has not formed yet.");
+    table(
+        ["NODE", "ROLE", "PEER ADDRESS", "APPLIED", "DISK FREE", "RESERVE"],
+        rows,
+        "The cluster has not formed yet.",
+    );
 }

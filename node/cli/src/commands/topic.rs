@@ -27,12 +27,18 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
             let topics = client.topics().await?;
             let rows = topics.iter().map(|topic| [topic.name.clone(), topic.queues.join(", ")]);
             global.print(&topics, || {
-                table(["TOPIC", "QUEUES"], rows, "No topics yet. `latchq topic subscribe TOPIC QUEUE` makes one.")
+                table(
+                    ["TOPIC", "QUEUES"],
+                    rows,
+                    "No topics yet. `latchq topic subscribe TOPIC QUEUE` makes one.",
+                )
             })
         }
         Command::Subscribe { topic, queue } => {
             client.subscribe(&topic, &queue).await?;
-            global.print(&json!({ "topic": topic, "subscribed": queue }), || say!("{queue} is subscribed to {topic}"))
+            global.print(&json!({ "topic": topic, "subscribed": queue }), || {
+                say!("{queue} is subscribed to {topic}")
+            })
         }
         Command::Unsubscribe { topic, queue } => {
             client.unsubscribe(&topic, &queue).await?;

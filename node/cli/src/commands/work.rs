@@ -55,10 +55,16 @@ pub struct Arguments {
 
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    let mut subscription = arguments.latches.iter().fold(Subscription::new(&arguments.queue), Subscription::latch);
+    let mut subscription = arguments
+        .latches
+        .iter()
+        .fold(Subscription::new(&arguments.queue), Subscription::latch);
     subscription = arguments.consumer.iter().fold(subscription, Subscription::consumer);
-    subscription =
-        arguments.timeout.into_iter().filter(|timeout| !timeout.is_zero()).fold(subscription, Subscription::timeout);
+    subscription = arguments
+        .timeout
+        .into_iter()
+        .filter(|timeout| !timeout.is_zero())
+        .fold(subscription, Subscription::timeout);
 
     let client = global.client()?;
     let mut worker = arguments.name.iter().fold(client.worker(), WorkerBuilder::name);
@@ -69,19 +75,32 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         .lease(arguments.lease)
         .grace(arguments.grace);
     worker = match arguments.resident {
-        true => worker.handle_with(subscription, Resident::new(&arguments.command).map_err(anyhow::Error::msg)?),
-        false => worker.handle_with(subscription, Command::new(&arguments.command).map_err(anyhow::Error::msg)?),
+        true => worker.handle_with(
+            subscription,
+            Resident::new(&arguments.command).map_err(anyhow::Error::msg)?,
+        ),
+        false => worker.handle_with(
+            subscription,
+            Command::new(&arguments.command).map_err(anyhow::Error::msg)?,
+        ),
     };
-    let worker = worker
-        .spawn()
-        .await
-        .map_err(|error| if let Error::Invalid(_) = error { usage(error) } else { error.into() })?;
+    let worker = worker.spawn().await.map_err(|error| {
+        if let Error::Invalid(_) = error {
+            usage(error)
+        } else {
+            error.into()
+        }
+    })?;
 
     let announce = async {
         worker.registered().await;
         match client.queue(&arguments.queue).await {
             Ok(queue) if queue.blocked_by.iter().any(|blocker| blocker.hold.is_some()) => {
-                tracing::info!("attached to {}, which is blocked by {}", queue.name, blockers(&queue.blocked_by));
+                tracing::info!(
+                    "attached to {}, which is blocked by {}",
+                    queue.name,
+                    blockers(&queue.blocked_by)
+                );
             }
             _ => tracing::info!("attached to {}", arguments.queue),
         }
@@ -92,7 +111,10 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         () = interrupts.next() => {}
         () = announce => {}
     }
-    tracing::info!("stopping; running handlers have {:?}, and a second signal ends them now", arguments.grace);
+    tracing::info!(
+        "stopping; running handlers have {:?}, and a second signal ends them now",
+        arguments.grace
+    );
     tokio::select! {
         stopped = worker.stop() => Ok(stopped?),
         () = interrupts.next() => interrupts.unless(worker.stop_now()).await,

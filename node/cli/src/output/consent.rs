@@ -16,11 +16,16 @@ impl Consent {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(usage(format_args!("{question} There is no terminal to ask on; add --yes")));
+            return Err(usage(format_args!(
+                "{question} There is no terminal to ask on; add --yes"
+            )));
         }
         write!(std::io::stderr(), "{question} [y/N] ")?;
         let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        anyhow::ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "cancelled; nothing changed");
+        anyhow::ensure!(
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+            "cancelled; nothing changed"
+        );
         Ok(())
     }
 }

@@ -12,9 +12,21 @@ pub fn target(target: &Option<Target>) -> String {
 }
 
 pub fn hold(hold: &Hold) -> String {
-    let reason = if hold.reason.is_empty() { String::new() } else { format!(": {}", hold.reason) };
-    let until = hold.expires_unix_ms.map(|at| format!(", until {}", moment(at))).unwrap_or_default();
-    plain(&format!("{} (by {} since {}{until}{reason})", hold.name, hold.owner, moment(hold.since_unix_ms)))
+    let reason = if hold.reason.is_empty() {
+        String::new()
+    } else {
+        format!(": {}", hold.reason)
+    };
+    let until = hold
+        .expires_unix_ms
+        .map(|at| format!(", until {}", moment(at)))
+        .unwrap_or_default();
+    plain(&format!(
+        "{} (by {} since {}{until}{reason})",
+        hold.name,
+        hold.owner,
+        moment(hold.since_unix_ms)
+    ))
 }
 
 pub fn latch_state(latch: &Latch) {
@@ -36,8 +48,14 @@ pub fn blockers(blockers: &[Blocker]) -> String {
 
 pub fn queue_table(queues: &[Queue]) {
     let rows = queues.iter().map(|queue| {
-        let [ready, in_flight, delayed, behind_key, dead] =
-            [queue.ready, queue.in_flight, queue.delayed, queue.behind_key, queue.dead].map(|count| count.to_string());
+        let [ready, in_flight, delayed, behind_key, dead] = [
+            queue.ready,
+            queue.in_flight,
+            queue.delayed,
+            queue.behind_key,
+            queue.dead,
+        ]
+        .map(|count| count.to_string());
         [
             queue.name.clone(),
             ready,
@@ -49,7 +67,16 @@ pub fn queue_table(queues: &[Queue]) {
             blockers(&queue.blocked_by),
         ]
     });
-    let header = ["QUEUE", "READY", "IN FLIGHT", "DELAYED", "BEHIND KEY", "DEAD", "OLDEST", "BLOCKED BY"];
+    let header = [
+        "QUEUE",
+        "READY",
+        "IN FLIGHT",
+        "DELAYED",
+        "BEHIND KEY",
+        "DEAD",
+        "OLDEST",
+        "BLOCKED BY",
+    ];
     table(header, rows, "No queues yet. `latchq publish QUEUE BODY` makes one.");
 }
 
@@ -81,8 +108,14 @@ pub fn stored_json(stored: &StoredMessage) -> Value {
 
 /// The id, the attempts, the last line of the error, and the start of the body.
 pub fn stored_cells(stored: &StoredMessage) -> [String; 4] {
-    let body =
-        stored.message.as_ref().map_or(&[][..], |message| &message.body[..message.body.len().min(5 * CELL_CHARS)]);
+    let body = stored.message.as_ref().map_or(&[][..], |message| {
+        &message.body[..message.body.len().min(5 * CELL_CHARS)]
+    });
     let error = or_dash(stored.error.lines().last().map(excerpt));
-    [stored.id.to_string(), stored.attempts.to_string(), error, excerpt(&String::from_utf8_lossy(body))]
+    [
+        stored.id.to_string(),
+        stored.attempts.to_string(),
+        error,
+        excerpt(&String::from_utf8_lossy(body)),
+    ]
 }

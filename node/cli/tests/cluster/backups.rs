@@ -11,32 +11,62 @@ use crate::journal::Journal;
 /// A new cluster whose last node has the restored directory.
 pub async fn restored_from(source: &std::path::Path, nodes: u16) -> Cluster {
     let cluster = Cluster::plan(nodes);
-    cluster.run(&format!("restore {} --dir n{nodes}", source.display())).await.ok();
+    cluster
+        .run(&format!("restore {} --dir n{nodes}", source.display()))
+        .await
+        .ok();
     cluster.started().await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_taken_under_load_restores_into_a_cluster_of_any_size() {
     let (old, running) = (Cluster::of(3).await, Journal::held());
-    let _worker = old.client().worker().max(5).handle("orders", running.handler()).start().await.unwrap();
+    let _worker = old
+        .client()
+        .worker()
+        .max(5)
+        .handle("orders", running.handler())
+        .start()
+        .await
+        .unwrap();
     let load = Load::start(old.client(), "orders", 100);
-    let confirmed = old.queue_until("orders", |queue| queue.published > 5000 && queue.in_flight == 5).await.published;
-    old.run(&format!("backup saved --server {}", old.nodes[1].address)).await.ok();
+    let confirmed = old
+        .queue_until("orders", |queue| queue.published > 5000 && queue.in_flight == 5)
+        .await
+        .published;
+    old.run(&format!("backup saved --server {}", old.nodes[1].address))
+        .await
+        .ok();
     load.finish().await;
-    assert_eq!(old.path("saved").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        old.path("saved").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     old.run("backup saved").await.failed(2, "add --yes");
 
     for nodes in [1, 5] {
         let (new, journal) = (restored_from(&old.path("saved"), nodes).await, Journal::instant());
-        let (log, fence) = (journal.handler(), std::sync::Arc::new(std::sync::atomic::AtomicU64::new(u64::MAX)));
+        let (log, fence) = (
+            journal.handler(),
+            std::sync::Arc::new(std::sync::atomic::AtomicU64::new(u64::MAX)),
+        );
         let lowest = fence.clone();
         let handler = move |message: latchq_client::Delivery| {
             lowest.fetch_min(message.fence, std::sync::atomic::Ordering::Relaxed);
             log(message)
         };
-        let _worker = new.nodes[0].client().worker().handle("orders", handler).start().await.unwrap();
+        let _worker = new.nodes[0]
+            .client()
+            .worker()
+            .handle("orders", handler)
+            .start()
+            .await
+            .unwrap();
         let queue = new.client().queue("orders").await.unwrap();
-        assert!(queue.ready >= confirmed && queue.in_flight == 0 && queue.consumers[0].workers.len() == 1, "{queue:?}");
+        assert!(
+            queue.ready >= confirmed && queue.in_flight == 0 && queue.consumers[0].workers.len() == 1,
+            "{queue:?}"
+        );
         new.run("resume --cluster --hold restored").await.ok();
         assert_each_handled_once(&new, &journal, queue.ready).await;
         assert!(fence.load(std::sync::atomic::Ordering::Relaxed) > 1 << 32);
@@ -51,15 +81,20 @@ async fn a_damaged_backup_restores_nothing_and_a_restore_overwrites_nothing() {
     let whole = std::fs::read(cluster.path("saved")).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
-    for (bytes, saying) in
-        [(&flipped[..], "fails its checksum"), (&whole[..whole.len() - 9], "cut short"), (b"", "not a latchq backup")]
-    {
+    for (bytes, saying) in [
+        (&flipped[..], "fails its checksum"),
+        (&whole[..whole.len() - 9], "cut short"),
+        (b"", "not a latchq backup"),
+    ] {
         cluster.write("bad", bytes);
         cluster.run("restore bad --dir new").await.failed(1, saying);
         assert_eq!(std::fs::read_dir(cluster.path("new")).unwrap().count(), 0);
     }
     cluster.run("restore saved --dir n1").await.failed(1, "is not empty");
-    cluster.run("restore n1 --dir new").await.failed(1, "in use by another latchq process");
+    cluster
+        .run("restore n1 --dir new")
+        .await
+        .failed(1, "in use by another latchq process");
 
     // Nor does it start a second cluster beside one that is running.
     cluster.run("restore saved --dir new").await.ok();
@@ -84,7 +119,13 @@ async fn a_cluster_is_rebuilt_from_one_survivor() {
 
     let (new, journal) = (restored_from(&old.nodes[survivor].dir, 3).await, Journal::instant());
     new.run("resume --cluster --hold restored").await.ok();
-    let _worker = new.client().worker().handle("orders", journal.handler()).start().await.unwrap();
+    let _worker = new
+        .client()
+        .worker()
+        .handle("orders", journal.handler())
+        .start()
+        .await
+        .unwrap();
     assert_each_handled_once(&new, &journal, 1001).await;
 }
 

@@ -21,7 +21,10 @@ async fn publishes_are_refused_before_a_disk_fills_and_return_by_themselves() {
     );
     assert!(cluster.run("status").await.ok().contains("Publishes are refused: n3"));
     let advice = cluster.run("doctor --strict").await.failed(1, "needs attention").stdout;
-    assert!(advice.starts_with("critical: The disk of node n3") && advice.contains("queue show big"), "{advice}");
+    assert!(
+        advice.starts_with("critical: The disk of node n3") && advice.contains("queue show big"),
+        "{advice}"
+    );
 
     assert_eq!(cluster.run("receive small").await.ok(), "m1\n");
     client.pause([Target::queue("big")]).await.unwrap();
@@ -43,8 +46,11 @@ int fdatasync(int file) {
 #[tokio::test]
 async fn a_leader_whose_disk_hangs_hands_the_leadership_on() {
     let mut cluster = Cluster::plan(3);
-    let (source, library, stuck) =
-        (cluster.write("hang.c", HANGING_DISK), cluster.path("hang.so"), cluster.path("stuck"));
+    let (source, library, stuck) = (
+        cluster.write("hang.c", HANGING_DISK),
+        cluster.path("hang.so"),
+        cluster.path("stuck"),
+    );
     assert!(
         std::process::Command::new("cc")
             .args(["-shared", "-fPIC", &source, "-o"])
@@ -53,7 +59,14 @@ async fn a_leader_whose_disk_hangs_hands_the_leadership_on() {
             .unwrap()
             .success()
     );
-    cluster.wrap(0, &format!(r#"STUCK={} LD_PRELOAD={} exec "$@""#, stuck.display(), library.display()));
+    cluster.wrap(
+        0,
+        &format!(
+            r#"STUCK={} LD_PRELOAD={} exec "$@""#,
+            stuck.display(),
+            library.display()
+        ),
+    );
     let cluster = cluster.started().await;
     eventually(async || cluster.client().transfer_leader(Some("n1")).await.is_ok()).await;
 
@@ -61,13 +74,23 @@ async fn a_leader_whose_disk_hangs_hands_the_leadership_on() {
     let client = cluster.nodes[1].client();
     eventually(async || {
         client.publish("orders", "m").await.is_ok()
-            && client.status().await.unwrap().leader.is_some_and(|leader| leader != "n1")
+            && client
+                .status()
+                .await
+                .unwrap()
+                .leader
+                .is_some_and(|leader| leader != "n1")
     })
     .await;
     assert!(cluster.nodes[0].output().contains("handing the leadership on"));
     assert_eq!(cluster.nodes[0].client().status().await.unwrap().nodes.len(), 3);
     std::fs::remove_file(stuck).unwrap();
-    cluster.nodes[0].client().with_timeout(PATIENCE).publish("orders", "after").await.unwrap();
+    cluster.nodes[0]
+        .client()
+        .with_timeout(PATIENCE)
+        .publish("orders", "after")
+        .await
+        .unwrap();
 }
 
 fn largest_file(dir: &Path, extension: &str) -> PathBuf {
@@ -84,7 +107,10 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
     let bodies = || (0..500).map(|nth| format!("{nth:1000}"));
     publish_all(&cluster.client(), "orders", bodies()).await;
     for (folder, extension) in [("state/1", "sst"), ("log", "wal")] {
-        cluster.run(&format!("backup saved --yes --server {}", cluster.nodes[2].address)).await.ok();
+        cluster
+            .run(&format!("backup saved --yes --server {}", cluster.nodes[2].address))
+            .await
+            .ok();
         cluster.nodes[2].end(Signal::SIGTERM).await.unwrap();
         let file = largest_file(&cluster.nodes[2].dir.join(folder), extension);
         let mut bytes = std::fs::read(&file).unwrap();
@@ -94,19 +120,34 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
 
         cluster.nodes[2].start().unwrap();
         // A damaged body is found when it is read.
-        let reader =
-            cluster.spawn(&format!("queue peek orders --limit 500 --server {}", cluster.nodes[2].address), &[]);
+        let reader = cluster.spawn(
+            &format!("queue peek orders --limit 500 --server {}", cluster.nodes[2].address),
+            &[],
+        );
         assert_eq!(soon(cluster.nodes[2].exit()).await.unwrap().code(), Some(1));
         drop(reader);
-        assert!(cluster.nodes[2].output().lines().last().unwrap().contains(if folder == "log" {
-            ".wal is damaged"
-        } else {
-            "state/1 is damaged"
-        }));
+        assert!(
+            cluster.nodes[2]
+                .output()
+                .lines()
+                .last()
+                .unwrap()
+                .contains(if folder == "log" {
+                    ".wal is damaged"
+                } else {
+                    "state/1 is damaged"
+                })
+        );
         std::fs::remove_dir_all(&cluster.nodes[2].dir).unwrap();
         cluster.start().await.unwrap();
     }
-    let received = cluster.run(&format!("receive orders --count 500 --server {}", cluster.nodes[2].address)).await.ok();
+    let received = cluster
+        .run(&format!(
+            "receive orders --count 500 --server {}",
+            cluster.nodes[2].address
+        ))
+        .await
+        .ok();
     assert!(received.lines().eq(bodies().collect::<Vec<_>>()));
 }
 

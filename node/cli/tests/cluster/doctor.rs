@@ -10,8 +10,16 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::harness::*;
 
 async fn findings(cluster: &Cluster, kind: Kind) -> Vec<Finding> {
-    let report = cluster.client().diagnose(Some(Duration::from_millis(200))).await.unwrap();
-    report.findings.into_iter().filter(|finding| finding.kind() == kind).collect()
+    let report = cluster
+        .client()
+        .diagnose(Some(Duration::from_millis(200)))
+        .await
+        .unwrap();
+    report
+        .findings
+        .into_iter()
+        .filter(|finding| finding.kind() == kind)
+        .collect()
 }
 
 async fn found(cluster: &Cluster, kind: Kind) -> Finding {
@@ -22,7 +30,10 @@ async fn found(cluster: &Cluster, kind: Kind) -> Finding {
     })
     .await;
     let finding = first.unwrap();
-    assert!(!finding.evidence.is_empty() && !finding.commands.is_empty(), "{finding:#?}");
+    assert!(
+        !finding.evidence.is_empty() && !finding.commands.is_empty(),
+        "{finding:#?}"
+    );
     finding
 }
 
@@ -54,8 +65,14 @@ async fn a_healthy_cluster_gets_no_advice() {
     publish_all(&cluster.client(), "orders", numbers(0..200)).await;
     cluster.queue_until("orders", |queue| queue.done == 200).await;
     cluster.run("pause orders").await.ok();
-    assert_eq!(cluster.run("doctor --strict").await.ok(), "Nothing is wrong, and nothing needs tuning.\n");
-    assert_eq!(cluster.json("doctor").await, serde_json::json!({ "findings": [], "omitted": 0 }));
+    assert_eq!(
+        cluster.run("doctor --strict").await.ok(),
+        "Nothing is wrong, and nothing needs tuning.\n"
+    );
+    assert_eq!(
+        cluster.json("doctor").await,
+        serde_json::json!({ "findings": [], "omitted": 0 })
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -67,7 +84,11 @@ async fn following_the_sizing_advice_clears_the_backlog() {
     let backlog = cluster.client().queue("orders").await.unwrap().ready;
     assert!(backlog > 20 && finding.commands.len() == 2, "{backlog} {finding:#?}");
     // Ten keep up, and no more than 2.25 times that are ever called for. A busy machine stretches the handlers.
-    let each: u32 = finding.commands[0].strip_prefix("latchq pool set w1 --max ").unwrap().parse().unwrap();
+    let each: u32 = finding.commands[0]
+        .strip_prefix("latchq pool set w1 --max ")
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!((5..=32).contains(&each), "{finding:#?}");
 
     follow(&cluster, &finding).await;
@@ -80,18 +101,26 @@ async fn a_pool_that_is_full_of_snoozes_gets_no_larger() {
     let cluster = Cluster::of(1).await;
     let _worker = cluster.work("orders --max 16", "sleep 0.5; exit 75");
     let _arrivals = arrivals(cluster.client(), 8);
-    assert_eq!(found(&cluster, Kind::BacklogGrows).await.commands[0], "latchq queue peek orders");
+    assert_eq!(
+        found(&cluster, Kind::BacklogGrows).await.commands[0],
+        "latchq queue peek orders"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backlog_that_needs_more_cpu_gets_no_larger_pool() {
     let cluster = Cluster::of(1).await;
     let cores = std::thread::available_parallelism().unwrap().get();
-    let _worker =
-        cluster.work(&format!("orders --max {}", 2 * cores), "i=0; while [ $i -lt 300000 ]; do i=$((i + 1)); done");
+    let _worker = cluster.work(
+        &format!("orders --max {}", 2 * cores),
+        "i=0; while [ $i -lt 300000 ]; do i=$((i + 1)); done",
+    );
     let _arrivals = arrivals(cluster.client(), 1000);
     let finding = found(&cluster, Kind::CpuBound).await;
-    assert!(finding.evidence.iter().any(|line| line.contains("cores")), "{finding:#?}");
+    assert!(
+        finding.evidence.iter().any(|line| line.contains("cores")),
+        "{finding:#?}"
+    );
     assert_eq!(finding.commands, ["latchq work orders -- COMMAND"]);
 }
 
@@ -112,9 +141,22 @@ async fn instances_that_keep_timing_out_get_a_longer_timeout() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_min_that_is_never_used_is_lowered() {
     let cluster = Cluster::of(1).await;
-    let (client, one_at_a_time) = (cluster.client(), |body: String| latchq_client::Message::new(body).key("k"));
-    let _worker = client.worker().name("w1").min(8).handle("orders", async |_| {}).start().await.unwrap();
-    assert_eq!(findings(&cluster, Kind::MinUnused).await, [], "it has had no chance to use them");
+    let (client, one_at_a_time) = (cluster.client(), |body: String| {
+        latchq_client::Message::new(body).key("k")
+    });
+    let _worker = client
+        .worker()
+        .name("w1")
+        .min(8)
+        .handle("orders", async |_| {})
+        .start()
+        .await
+        .unwrap();
+    assert_eq!(
+        findings(&cluster, Kind::MinUnused).await,
+        [],
+        "it has had no chance to use them"
+    );
     publish_all(&client, "orders", numbers(0..100).map(one_at_a_time)).await;
     let finding = found(&cluster, Kind::MinUnused).await;
     assert_eq!(finding.commands, ["latchq pool set w1 --min 1"]);
@@ -142,14 +184,24 @@ async fn forgotten_holds_and_start_latches_are_released() {
     let _worker = cluster.work("orders --latch app-ready", "true");
     cluster.queue_until("orders", |queue| !queue.consumers.is_empty()).await;
     cluster.run("publish orders m1").await.ok();
-    cluster.spawn("pause --consumer orders --reason", &["\x1b[2Jdeploy"]).ended().await.ok();
+    cluster
+        .spawn("pause --consumer orders --reason", &["\x1b[2Jdeploy"])
+        .ended()
+        .await
+        .ok();
     cluster.run("latch create later --open-after 1h").await.ok();
 
     let old = found(&cluster, Kind::OldHold).await;
     assert_eq!(old.commands, ["latchq resume --consumer orders --hold ann"]);
     let printed = cluster.run("doctor --hold-age 0s").await.ok();
-    assert!(printed.contains("deploy") && !printed.contains('\x1b') && !printed.contains("later"), "{printed}");
-    assert!(!cluster.run("doctor").await.ok().contains("Hold ann"), "it is not old by default");
+    assert!(
+        printed.contains("deploy") && !printed.contains('\x1b') && !printed.contains("later"),
+        "{printed}"
+    );
+    assert!(
+        !cluster.run("doctor").await.ok().contains("Hold ann"),
+        "it is not old by default"
+    );
     follow(&cluster, &old).await;
     for subject in ["", "app-ready"] {
         let unopened = found(&cluster, Kind::LatchNeverOpened).await;
@@ -169,7 +221,10 @@ async fn queues_with_no_worker_are_listed_largest_first() {
     }
     publish_all(&client, "ordres", numbers(0..5)).await;
     let finding = found(&cluster, Kind::NoWorker).await;
-    assert!(finding.subject == "ordres" && finding.evidence[1].ends_with("worker: orders"), "{finding:#?}");
+    assert!(
+        finding.subject == "ordres" && finding.evidence[1].ends_with("worker: orders"),
+        "{finding:#?}"
+    );
     assert_eq!(client.diagnose(None).await.unwrap().omitted, 11);
 }
 
@@ -192,7 +247,10 @@ async fn lost_nodes_are_reported_until_there_is_no_quorum() {
     let down = cluster.kill_leader().await;
     let name = cluster.nodes[down].name.clone();
     let finding = found(&cluster, Kind::NoSpareNode).await;
-    assert!(finding.commands[0].starts_with(&format!("latchq node --name {name} ")), "{finding:#?}");
+    assert!(
+        finding.commands[0].starts_with(&format!("latchq node --name {name} ")),
+        "{finding:#?}"
+    );
 
     let client = cluster.client();
     for _ in 0..300 {
@@ -213,7 +271,12 @@ async fn lost_nodes_are_reported_until_there_is_no_quorum() {
 async fn five_nodes_still_have_a_spare_after_losing_one() {
     let mut cluster = Cluster::of(5).await;
     let down = cluster.kill_leader().await;
-    assert!(found(&cluster, Kind::NodeDown).await.summary.contains(&cluster.nodes[down].name));
+    assert!(
+        found(&cluster, Kind::NodeDown)
+            .await
+            .summary
+            .contains(&cluster.nodes[down].name)
+    );
     gone(&cluster, Kind::NoSpareNode).await;
 }
 
@@ -232,7 +295,10 @@ async fn a_certificate_that_is_about_to_expire_is_renewed() {
     assert_eq!(findings(&cluster, Kind::CertificateExpires).await, []);
     let reissue = "cd credentials && openssl x509 -x509toreq -in n1.pem -key n1.key -copy_extensions copy |
         openssl x509 -req -CA ca.pem -CAkey ca.key -copy_extensions copy -days 3 -out new && mv new n1.pem";
-    let reissued = tokio::process::Command::new("sh").args(["-c", reissue]).current_dir(cluster.dir.path()).output();
+    let reissued = tokio::process::Command::new("sh")
+        .args(["-c", reissue])
+        .current_dir(cluster.dir.path())
+        .output();
     assert!(reissued.await.unwrap().status.success());
 
     let mut finding = found(&cluster, Kind::CertificateExpires).await;

@@ -23,20 +23,48 @@ pub fn fixtures(version: u32) -> PathBuf {
 }
 
 pub fn copy(from: &Path, to: &Path) {
-    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .args([from, to])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 /// What no passing of time can change.
 async fn assert_whole(cluster: &Cluster) {
     let bodies = async |line| {
-        json!(cluster.json(line).await.as_array().unwrap().iter().map(|message| &message["body"]).collect::<Vec<_>>())
+        json!(
+            cluster
+                .json(line)
+                .await
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|message| &message["body"])
+                .collect::<Vec<_>>()
+        )
     };
-    assert_eq!(cluster.json("queue peek orders").await[1]["headers"], json!({ "trace": "1" }));
-    assert_eq!(bodies("queue peek orders").await, json!(["urgent", "event", "k1", "k2"]));
+    assert_eq!(
+        cluster.json("queue peek orders").await[1]["headers"],
+        json!({ "trace": "1" })
+    );
+    assert_eq!(
+        bodies("queue peek orders").await,
+        json!(["urgent", "event", "k1", "k2"])
+    );
     assert_eq!(cluster.json("dead list failed").await[0]["error"], "no stock");
     assert_eq!(cluster.json("queue show orders").await["settings"]["max_attempts"], 3);
-    assert_eq!(cluster.json("topic list").await, json!([{ "name": "events", "queues": ["orders"] }]));
-    assert_eq!(cluster.json("latch show --queue orders").await["holds"][0]["reason"], "schema change");
+    assert_eq!(
+        cluster.json("topic list").await,
+        json!([{ "name": "events", "queues": ["orders"] }])
+    );
+    assert_eq!(
+        cluster.json("latch show --queue orders").await["holds"][0]["reason"],
+        "schema change"
+    );
     assert_eq!(cluster.json("latch show ready").await["holds"][0]["name"], "b");
     assert_eq!(cluster.json("latch history ready").await.as_array().unwrap().len(), 3);
 }
@@ -53,9 +81,17 @@ async fn every_format_versions_directory_and_backup_open_whole() {
             let replica = &mut *state.lock();
             let machine = replica.machine();
             let (timed, worker) = (machine.queue("timed").unwrap(), machine.workers().next().unwrap());
-            assert_eq!((timed.delayed, timed.ready, machine.queue("busy").unwrap().in_flight), (1, 1, 1));
+            assert_eq!(
+                (timed.delayed, timed.ready, machine.queue("busy").unwrap().in_flight),
+                (1, 1, 1)
+            );
             assert_eq!((&worker.name[..], worker.overrides[0].1.max), ("app", Some(7)));
-            assert_eq!(machine.job(latchq_machine::JobId(1)).map(|job| (job.messages, job.finished)), Some((1, false)));
+            assert_eq!(
+                machine
+                    .job(latchq_machine::JobId(1))
+                    .map(|job| (job.messages, job.finished)),
+                Some((1, false))
+            );
             let held = [latchq_machine::Target::queue("lost")];
             let drain = machine.drain(&held, "ann", u64::MAX);
             assert!(matches!(drain, latchq_machine::Drain::Ended(losses) if losses.len() == 1));
@@ -70,20 +106,47 @@ async fn every_format_versions_directory_and_backup_open_whole() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "run it once for each new format version"]
 async fn write_the_current_versions_fixtures() {
-    let (mut cluster, journal) =
-        (Cluster::plan(1).with_flags(&["--log-keep", "2MiB"]).started().await, Journal::held());
+    let (mut cluster, journal) = (
+        Cluster::plan(1).with_flags(&["--log-keep", "2MiB"]).started().await,
+        Journal::held(),
+    );
     let client = cluster.client().with_owner("ann");
-    client.set_queue("orders", QueueSettings { max_attempts: Some(3), ..Default::default() }).await.unwrap();
+    client
+        .set_queue(
+            "orders",
+            QueueSettings {
+                max_attempts: Some(3),
+                ..Default::default()
+            },
+        )
+        .await
+        .unwrap();
     client.subscribe("events", "orders").await.unwrap();
-    client.publish(Destination::Topic("events"), Message::new("event").header("trace", "1")).await.unwrap();
+    client
+        .publish(Destination::Topic("events"), Message::new("event").header("trace", "1"))
+        .await
+        .unwrap();
     publish_all(
         &client,
         "orders",
-        [Message::new("urgent").priority(9), Message::new("k1").key("k").dedup_id("once"), Message::new("k2").key("k")],
+        [
+            Message::new("urgent").priority(9),
+            Message::new("k1").key("k").dedup_id("once"),
+            Message::new("k2").key("k"),
+        ],
     )
     .await;
-    client.pause([Target::queue("orders")]).reason("schema change").await.unwrap();
-    publish_all(&client, "timed", [Message::new("later").delay(YEAR), Message::new("brief").ttl(YEAR)]).await;
+    client
+        .pause([Target::queue("orders")])
+        .reason("schema change")
+        .await
+        .unwrap();
+    publish_all(
+        &client,
+        "timed",
+        [Message::new("later").delay(YEAR), Message::new("brief").ttl(YEAR)],
+    )
+    .await;
     client.create_latch("ready", &["a", "b"], None).await.unwrap();
     client.arrive("ready", "a").await.unwrap();
 
@@ -99,19 +162,53 @@ async fn write_the_current_versions_fixtures() {
         .lease(Duration::from_secs(3600))
         .handle("busy", journal.handler())
         .handle("failed", reject);
-    let _worker = worker.handle(Subscription::new("redriven").consumer("again"), reject).start().await.unwrap();
-    client.set_pool("app", PoolOverride { max: Some(7), ..Default::default() }, false).await.unwrap();
+    let _worker = worker
+        .handle(Subscription::new("redriven").consumer("again"), reject)
+        .start()
+        .await
+        .unwrap();
+    client
+        .set_pool(
+            "app",
+            PoolOverride {
+                max: Some(7),
+                ..Default::default()
+            },
+            false,
+        )
+        .await
+        .unwrap();
     for queue in ["busy", "failed", "redriven", "redriven"] {
         client.publish(queue, "m").await.unwrap();
     }
     cluster.queue_until("redriven", |queue| queue.dead == 2).await;
-    client.redrive("redriven", DeadFilter::default(), Some(Rate { count: 1, per_ms: 3_600_000 })).await.unwrap();
-    let request = PublishRequest { part: Some(part("unary", vec![Default::default()])) };
-    PublishServiceClient::new(connect(&cluster, 0).await).publish(request).await.unwrap();
+    client
+        .redrive(
+            "redriven",
+            DeadFilter::default(),
+            Some(Rate {
+                count: 1,
+                per_ms: 3_600_000,
+            }),
+        )
+        .await
+        .unwrap();
+    let request = PublishRequest {
+        part: Some(part("unary", vec![Default::default()])),
+    };
+    PublishServiceClient::new(connect(&cluster, 0).await)
+        .publish(request)
+        .await
+        .unwrap();
 
     let to = fixtures(FORMAT_VERSION);
-    std::fs::create_dir_all(to.parent().unwrap()).and_then(|()| std::fs::create_dir(&to)).unwrap();
-    cluster.run(&format!("backup {}", to.join("backup").display())).await.ok();
+    std::fs::create_dir_all(to.parent().unwrap())
+        .and_then(|()| std::fs::create_dir(&to))
+        .unwrap();
+    cluster
+        .run(&format!("backup {}", to.join("backup").display()))
+        .await
+        .ok();
     client.publish("only-in-the-log", "m1").await.unwrap();
     cluster.nodes[0].end(Signal::SIGKILL).await.unwrap();
     // RocksDB's own log describes the machine that wrote it.

@@ -11,7 +11,10 @@ use crate::pools::one_attempt;
 async fn errors(cluster: &Cluster, queue: &str) -> Value {
     let dead = cluster.json(&format!("dead list {queue}")).await;
     let by_body = |letter: &Value| {
-        (letter["body"].as_str().unwrap().split(' ').next().unwrap().to_owned(), letter["error"].clone())
+        (
+            letter["body"].as_str().unwrap().split(' ').next().unwrap().to_owned(),
+            letter["error"].clone(),
+        )
     };
     Value::Object(dead.as_array().unwrap().iter().map(by_body).collect())
 }
@@ -32,9 +35,15 @@ async fn a_commands_exit_code_is_its_outcome_and_its_faults_touch_only_its_messa
     esac"#;
     let _worker = cluster.work("orders --timeout 3s", script);
     let kinds = ["reject", "fail", "snooze", "crash", "hang", "flood", "orphan", "unread"];
-    publish_all(&client, "orders", kinds.map(|kind| Message::new(kind.to_owned() + &" ".repeat(100_000)).key(kind)))
+    publish_all(
+        &client,
+        "orders",
+        kinds.map(|kind| Message::new(kind.to_owned() + &" ".repeat(100_000)).key(kind)),
+    )
+    .await;
+    cluster
+        .queue_until("orders", |queue| queue.done == 3 && queue.dead == 5)
         .await;
-    cluster.queue_until("orders", |queue| queue.done == 3 && queue.dead == 5).await;
 
     let mut errors = errors(&cluster, "orders").await;
     let flood = errors["flood"].take();
@@ -54,10 +63,18 @@ async fn a_commands_exit_code_is_its_outcome_and_its_faults_touch_only_its_messa
 async fn a_messages_text_stays_data_and_credentials_stay_behind() {
     let cluster = Cluster::of(1).await;
     let hostile = "$(touch pwned); `touch pwned`\nEXTRA=1";
-    cluster.client().publish("orders", Message::new(hostile).key(hostile).header("note", hostile)).await.unwrap();
+    cluster
+        .client()
+        .publish("orders", Message::new(hostile).key(hostile).header("note", hostile))
+        .await
+        .unwrap();
     let script = r#"cat >body; printf %s "$LATCHQ_KEY" >key; printf %s "$LATCHQ_HEADERS" >headers
         echo "$LATCHQ_QUEUE $LATCHQ_MESSAGE_ID $LATCHQ_ATTEMPT $LATCHQ_FENCE [$EXTRA$LATCHQ_TOKEN]" >variables"#;
-    let _worker = cluster.command("work orders -- sh -c", &[script]).env("LATCHQ_TOKEN", "secret").spawn().unwrap();
+    let _worker = cluster
+        .command("work orders -- sh -c", &[script])
+        .env("LATCHQ_TOKEN", "secret")
+        .spawn()
+        .unwrap();
     cluster.queue_until("orders", |queue| queue.done == 1).await;
     assert_eq!([cluster.read("body"), cluster.read("key")], [hostile; 2]);
     assert_eq!(cluster.read("headers"), json!({ "note": hostile }).to_string());
@@ -80,9 +97,19 @@ async fn a_resident_process_that_misbehaves_fails_one_message_and_is_replaced() 
         *) echo '{"outcome": "done"}' >&3;;
     esac; done"#;
     let _worker = cluster.work("orders --resident --max 1 --timeout 2s", script);
-    client.publish("orders", Message::new(vec![0xff, 0]).key("k").header("h", "v")).await.unwrap();
-    publish_all(&client, "orders", ["crash", "fine", "garbage", "fine", "hang", "reject", "later", "staged"]).await;
-    cluster.queue_until("orders", |queue| (queue.done, queue.dead, queue.delayed) == (4, 4, 1)).await;
+    client
+        .publish("orders", Message::new(vec![0xff, 0]).key("k").header("h", "v"))
+        .await
+        .unwrap();
+    publish_all(
+        &client,
+        "orders",
+        ["crash", "fine", "garbage", "fine", "hang", "reject", "later", "staged"],
+    )
+    .await;
+    cluster
+        .queue_until("orders", |queue| (queue.done, queue.dead, queue.delayed) == (4, 4, 1))
+        .await;
 
     let expected = json!({
         "crash": "the process ended with exit status: 9\nout of memory",
@@ -110,19 +137,31 @@ async fn a_handler_that_cannot_start_burns_no_attempt() {
     let cluster = Cluster::of(1).await;
     cluster.client().set_queue("orders", one_attempt()).await.unwrap();
     cluster.run("publish orders m1").await.ok();
-    cluster.run("work orders -- no-such-program").await.failed(1, "there is no such program");
+    cluster
+        .run("work orders -- no-such-program")
+        .await
+        .failed(1, "there is no such program");
     cluster.write("plain", "#!/bin/sh\n");
     cluster.run("work orders -- ./plain").await.failed(1, "not executable");
     for (script, cause) in [
         ("#!/bin/sh\r\ntrue\r\n", "Windows line endings"),
         ("#!/usr/bin/env nothing\n", "interpreter \"nothing\" is missing"),
     ] {
-        std::fs::set_permissions(cluster.write("script", script), std::os::unix::fs::PermissionsExt::from_mode(0o755))
-            .unwrap();
+        std::fs::set_permissions(
+            cluster.write("script", script),
+            std::os::unix::fs::PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
         cluster.run("work orders -- ./script").await.failed(1, cause);
     }
-    cluster.run("work orders --resident -- sh missing.sh").await.failed(1, "must stay up");
-    cluster.run("work orders --min 3 --max 2 -- true").await.failed(2, "min (3) is above max (2)");
+    cluster
+        .run("work orders --resident -- sh missing.sh")
+        .await
+        .failed(1, "must stay up");
+    cluster
+        .run("work orders --min 3 --max 2 -- true")
+        .await
+        .failed(2, "min (3) is above max (2)");
 
     // This one outlives the check at start-up, and dies before it reads.
     let _worker = cluster.work("orders --resident", "sleep 0.5; echo x >>deaths; exit 1");

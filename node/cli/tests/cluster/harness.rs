@@ -39,7 +39,9 @@ impl DerefMut for Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.nodes.iter().for_each(|node| eprintln!("--- {}\n{}", node.name, node.output()));
+            self.nodes
+                .iter()
+                .for_each(|node| eprintln!("--- {}\n{}", node.name, node.output()));
         }
     }
 }
@@ -48,7 +50,10 @@ impl Cluster {
     pub fn plan(nodes: u16) -> Cluster {
         let (dir, octet) = (tempfile::tempdir().unwrap(), || rand::random_range(1..255));
         let first = SocketAddr::from((Ipv4Addr::new(127, octet(), octet(), octet()), 17_400));
-        Cluster { local: LocalCluster::plan(Path::new(LATCHQ), dir.path(), nodes, first), dir }
+        Cluster {
+            local: LocalCluster::plan(Path::new(LATCHQ), dir.path(), nodes, first),
+            dir,
+        }
     }
 
     pub async fn of(nodes: u16) -> Cluster {
@@ -56,7 +61,9 @@ impl Cluster {
     }
 
     pub fn with_flags(mut self, flags: &[&str]) -> Cluster {
-        self.nodes.iter_mut().for_each(|node| node.flags.extend(flags.iter().map(Into::into)));
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.flags.extend(flags.iter().map(Into::into)));
         self
     }
 
@@ -68,7 +75,10 @@ impl Cluster {
 
     /// Runs a node through a shell script, which ends by running `"$@"`.
     pub fn wrap(&mut self, node: usize, script: &str) {
-        let wrapper = self.write(&format!("wrapper-{node}"), format!("#!/bin/sh\nset -- {LATCHQ} \"$@\"\n{script}\n"));
+        let wrapper = self.write(
+            &format!("wrapper-{node}"),
+            format!("#!/bin/sh\nset -- {LATCHQ} \"$@\"\n{script}\n"),
+        );
         std::fs::set_permissions(&wrapper, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         self.nodes[node].program = wrapper.into();
     }
@@ -77,16 +87,30 @@ impl Cluster {
     pub fn give_small_disk(&mut self, node: usize) {
         let dir = self.nodes[node].dir.display().to_string();
         let mount = format!(r#"mount -t tmpfs -o size=300m none {dir} && exec "$@""#);
-        self.wrap(node, &format!(r#"mkdir -p {dir}; exec unshare -rm sh -c '{mount}' sh "$@""#));
+        self.wrap(
+            node,
+            &format!(r#"mkdir -p {dir}; exec unshare -rm sh -c '{mount}' sh "$@""#),
+        );
     }
 
     /// Each node's name and role, as in `n1:voter n2:learner`.
     pub async fn members(&self) -> String {
-        let nodes = self.client().status().await.map(|status| status.nodes).unwrap_or_default();
+        let nodes = self
+            .client()
+            .status()
+            .await
+            .map(|status| status.nodes)
+            .unwrap_or_default();
         let role = |node: &latchq_client::api::Node| {
-            latchq_client::Word::word(node.role()).replace("leader", "voter").replace("follower", "voter")
+            latchq_client::Word::word(node.role())
+                .replace("leader", "voter")
+                .replace("follower", "voter")
         };
-        nodes.iter().map(|node| format!("{}:{}", node.name, role(node))).collect::<Vec<_>>().join(" ")
+        nodes
+            .iter()
+            .map(|node| format!("{}:{}", node.name, role(node)))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub async fn started(mut self) -> Cluster {
@@ -102,7 +126,9 @@ impl Cluster {
     }
 
     pub async fn kill_all(&mut self) {
-        try_join_all(self.nodes.iter_mut().map(|node| node.end(Signal::SIGKILL))).await.unwrap();
+        try_join_all(self.nodes.iter_mut().map(|node| node.end(Signal::SIGKILL)))
+            .await
+            .unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -121,12 +147,21 @@ impl Cluster {
     /// `latchq`, as user `ann`, in the cluster's directory. `line` is split at spaces, and `more` is not.
     pub fn command(&self, line: &str, more: &[&str]) -> Command {
         let mut command = Command::new(LATCHQ);
-        command.args(line.split_whitespace()).args(more).current_dir(self.dir.path()).kill_on_drop(true);
+        command
+            .args(line.split_whitespace())
+            .args(more)
+            .current_dir(self.dir.path())
+            .kill_on_drop(true);
         command.env("LATCHQ_SERVER", self.addresses()).env("USER", "ann");
         if let Some(token) = &self.nodes[0].access.token {
-            command.env("LATCHQ_TOKEN", token).env("LATCHQ_CA_FILE", self.path("credentials/ca.pem"));
+            command
+                .env("LATCHQ_TOKEN", token)
+                .env("LATCHQ_CA_FILE", self.path("credentials/ca.pem"));
         }
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -136,8 +171,18 @@ impl Cluster {
 
     /// Starts a command whose output goes to the file `log`.
     pub fn spawn_logged(&self, log: &str, line: &str, more: &[&str]) -> Process {
-        let log = std::fs::File::options().create(true).append(true).open(self.path(log)).unwrap();
-        Process(self.command(line, more).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+        let log = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path(log))
+            .unwrap();
+        Process(
+            self.command(line, more)
+                .stdout(log.try_clone().unwrap())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Starts `latchq work` with a shell script as its handler.
@@ -160,7 +205,11 @@ impl Cluster {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        assert!(tokio::time::timeout(PATIENCE, reached).await.is_ok(), "{last:#?}\n{}", self.read("work.log"));
+        assert!(
+            tokio::time::timeout(PATIENCE, reached).await.is_ok(),
+            "{last:#?}\n{}",
+            self.read("work.log")
+        );
         last.take().unwrap().unwrap()
     }
 }
@@ -179,7 +228,11 @@ impl Process {
     pub async fn ended(self) -> Ran {
         let output = soon(self.0.wait_with_output()).await.unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Ran {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }
 
@@ -211,7 +264,11 @@ impl Ran {
 pub fn soon<T>(work: impl IntoFuture<Output = T>) -> impl Future<Output = T> {
     let caller = std::panic::Location::caller();
     let ended = tokio::time::timeout(PATIENCE, work);
-    async move { ended.await.unwrap_or_else(|_| panic!("the wait at {caller} never ended")) }
+    async move {
+        ended
+            .await
+            .unwrap_or_else(|_| panic!("the wait at {caller} never ended"))
+    }
 }
 
 #[track_caller]

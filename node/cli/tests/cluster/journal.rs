@@ -41,7 +41,10 @@ impl Journal {
 
     /// Its handlers run until they are released.
     pub fn held() -> Journal {
-        Journal { seen: watch::Sender::default(), exits: Arc::new(Semaphore::new(0)) }
+        Journal {
+            seen: watch::Sender::default(),
+            exits: Arc::new(Semaphore::new(0)),
+        }
     }
 
     pub fn release(&self, handlers: usize) {
@@ -57,7 +60,8 @@ impl Journal {
         move |message| {
             let Journal { seen, exits } = journal.clone();
             seen.send_modify(|seen| {
-                seen.started.push((String::from_utf8_lossy(&message.body).into_owned(), message.attempt));
+                seen.started
+                    .push((String::from_utf8_lossy(&message.body).into_owned(), message.attempt));
                 seen.running += 1;
                 seen.most_running = seen.most_running.max(seen.running);
             });

@@ -71,16 +71,25 @@ pub async fn assert_whole(cluster: &Cluster, version: u32) {
     // Its handler was running at the kill, on its second attempt.
     cluster.queue_until("running", |queue| queue.in_flight == 0).await;
     let running = &messages_of(cluster, "running").await[0];
-    assert_eq!((&running["body"], &running["attempts"]), (&json!("a long job"), &json!(1)));
+    assert_eq!(
+        (&running["body"], &running["attempts"]),
+        (&json!("a long job"), &json!(1))
+    );
 
     let flowing = cluster.queue_until("flowing", |queue| queue.in_flight == 0).await;
     let kept = messages_of(cluster, "flowing").await;
-    let kept =
-        BTreeSet::from_iter(kept.iter().map(|message| message["body"].as_str().unwrap().parse::<u64>().unwrap()));
+    let kept = BTreeSet::from_iter(
+        kept.iter()
+            .map(|message| message["body"].as_str().unwrap().parse::<u64>().unwrap()),
+    );
     let confirmed = expected["confirmed_flowing"].as_u64().unwrap();
     assert!(flowing.published >= confirmed);
     assert_eq!(flowing.published, flowing.done + kept.len() as u64);
-    assert!((0..confirmed).filter(|number| number % 3 != 0).all(|number| kept.contains(&number)));
+    assert!(
+        (0..confirmed)
+            .filter(|number| number % 3 != 0)
+            .all(|number| kept.contains(&number))
+    );
 }
 
 pub fn planned_from(version: u32) -> Cluster {
@@ -110,11 +119,18 @@ async fn every_formats_backup_of_that_cluster_opens_whole() {
 async fn run_stage(cluster: &Cluster, client: &Client, stage: &str) {
     let [held, settled, follow_ups, redriven, topic, latch] =
         ["held", "settled", "follow-ups", "redriven", "events", "ready"].map(|name| format!("{stage}.{name}"));
-    let settings =
-        QueueSettings { max_attempts: Some(7), dedup_window_ms: Some(YEAR.as_millis() as u64), ..Default::default() };
+    let settings = QueueSettings {
+        max_attempts: Some(7),
+        dedup_window_ms: Some(YEAR.as_millis() as u64),
+        ..Default::default()
+    };
     client.set_queue(&held, settings).await.unwrap();
     client.subscribe(&topic, &held).await.unwrap();
-    client.pause([Target::queue(&held)]).reason("schema change").await.unwrap();
+    client
+        .pause([Target::queue(&held)])
+        .reason("schema change")
+        .await
+        .unwrap();
     client.pause([Target::queue(&held)]).hold("incident").await.unwrap();
     client.pause([Target::queue(&held)]).hold("released").await.unwrap();
     client.resume([Target::queue(&held)], &["released"]).await.unwrap();
@@ -146,23 +162,41 @@ async fn run_stage(cluster: &Cluster, client: &Client, stage: &str) {
             _ => Outcome::reject("no stock"),
         })
     };
-    let worker = client.worker().handle(&settled, settle.clone()).handle(&redriven, settle);
+    let worker = client
+        .worker()
+        .handle(&settled, settle.clone())
+        .handle(&redriven, settle);
     let worker = worker.start().await.unwrap();
     let bodies = ["done", "continued", "snoozed", "failed twice", "rejected"];
     publish_all(client, &settled, bodies.repeat(3)).await;
     publish_all(client, &redriven, numbers(0..5)).await;
-    cluster.queue_until(&settled, |queue| (queue.done, queue.delayed, queue.dead) == (6, 6, 3)).await;
+    cluster
+        .queue_until(&settled, |queue| (queue.done, queue.delayed, queue.dead) == (6, 6, 3))
+        .await;
     cluster.queue_until(&redriven, |queue| queue.dead == 5).await;
     worker.stop().await.unwrap();
-    let slowly = Rate { count: 1, per_ms: YEAR.as_millis() as u64 };
-    client.redrive(&redriven, DeadFilter::default(), Some(slowly)).await.unwrap();
+    let slowly = Rate {
+        count: 1,
+        per_ms: YEAR.as_millis() as u64,
+    };
+    client
+        .redrive(&redriven, DeadFilter::default(), Some(slowly))
+        .await
+        .unwrap();
 }
 
 fn keep_directory(from: &Path, to: &Path) {
     copy(from, to);
     // Snapshots are cleared at start-up, and RocksDB's own logs describe the machine that wrote them.
     let unwanted = ["(", "-name", "LOG*", "-o", "-path", "*/snapshots/*", ")", "-delete"];
-    assert!(std::process::Command::new("find").arg(to).args(unwanted).status().unwrap().success());
+    assert!(
+        std::process::Command::new("find")
+            .arg(to)
+            .args(unwanted)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -170,7 +204,10 @@ fn keep_directory(from: &Path, to: &Path) {
 async fn write_the_current_formats_killed_cluster() {
     let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "4MiB"]);
     if let Some(released) = std::env::var_os("LATCHQ_PROGRAM") {
-        cluster.nodes.iter_mut().for_each(|node| node.program = released.clone().into());
+        cluster
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.program = released.clone().into());
     }
     let mut cluster = cluster.started().await;
     let client = cluster.client().with_owner("ann");
@@ -181,7 +218,14 @@ async fn write_the_current_formats_killed_cluster() {
     let early = describe(&cluster, "early").await;
     // A backup makes its node write a checkpoint.
     for node in &cluster.nodes {
-        cluster.run(&format!("backup {} --yes --server {}", to.join("backup").display(), node.address)).await.ok();
+        cluster
+            .run(&format!(
+                "backup {} --yes --server {}",
+                to.join("backup").display(),
+                node.address
+            ))
+            .await
+            .ok();
     }
     run_stage(&cluster, &client, "late").await;
     let late = describe(&cluster, "late").await;
@@ -202,7 +246,11 @@ async fn write_the_current_formats_killed_cluster() {
         1 => Outcome::retry("later").after(YEAR),
         _ => Outcome::reject("never"),
     };
-    let worker = client.worker().lease(SHORT_LEASE).handle("running", fail_then_hang).handle("flowing", by_number);
+    let worker = client
+        .worker()
+        .lease(SHORT_LEASE)
+        .handle("running", fail_then_hang)
+        .handle("flowing", by_number);
     let _worker = worker.start().await.unwrap();
     client.publish("running", "a long job").await.unwrap();
     journal.until(|seen| seen.running == 1).await;

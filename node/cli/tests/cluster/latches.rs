@@ -21,11 +21,24 @@ async fn blue_and_green_never_overlap_and_nothing_is_lost() {
         .await
         .unwrap();
     let subscription = Subscription::new("orders").consumer("green").latch("green-ready");
-    let _green = cluster.nodes[1].client().worker().handle(subscription, green.handler()).start().await.unwrap();
+    let _green = cluster.nodes[1]
+        .client()
+        .worker()
+        .handle(subscription, green.handler())
+        .start()
+        .await
+        .unwrap();
     publish_all(&client, "orders", numbers(0..1000)).await;
     blue.release(300);
     let queue = cluster.queue_until("orders", |queue| queue.done == 300).await;
-    assert_eq!((&queue.consumers[1].name[..], queue.consumers[1].in_flight, green.starts()), ("green", 0, 0));
+    assert_eq!(
+        (
+            &queue.consumers[1].name[..],
+            queue.consumers[1].in_flight,
+            green.starts()
+        ),
+        ("green", 0, 0)
+    );
 
     let held = client.pause([Target::consumer("blue")]).take().await.unwrap();
     held.drain(|_| blue.release(1)).await.unwrap();
@@ -34,14 +47,22 @@ async fn blue_and_green_never_overlap_and_nothing_is_lost() {
     client.open_latch(Target::latch("green-ready")).await.unwrap();
     cluster.queue_until("orders", |queue| queue.done == 1000).await;
     assert_eq!(blue.starts(), by_blue);
-    assert!([blue.sorted_numbers(), green.sorted_numbers()].concat().into_iter().eq(0..1000));
+    assert!(
+        [blue.sorted_numbers(), green.sorted_numbers()]
+            .concat()
+            .into_iter()
+            .eq(0..1000)
+    );
 }
 
 #[tokio::test]
 async fn a_dead_scripts_timed_hold_expires_and_a_colleagues_hold_still_blocks() {
     let cluster = Cluster::of(3).await;
     cluster.run("publish orders m1").await.ok();
-    let deploy = cluster.spawn("pause orders --hold deploy --for 1s -- sh -c", &["echo $$ >script; exec sleep 600"]);
+    let deploy = cluster.spawn(
+        "pause orders --hold deploy --for 1s -- sh -c",
+        &["echo $$ >script; exec sleep 600"],
+    );
     cluster
         .client()
         .with_owner("bob")
@@ -53,7 +74,11 @@ async fn a_dead_scripts_timed_hold_expires_and_a_colleagues_hold_still_blocks() 
     eventually(async || !cluster.read("script").is_empty()).await;
     deploy.signal(Signal::SIGKILL);
 
-    cluster.queue_until("orders", |queue| queue.blocked_by.iter().flat_map(|blocker| &blocker.hold).count() == 1).await;
+    cluster
+        .queue_until("orders", |queue| {
+            queue.blocked_by.iter().flat_map(|blocker| &blocker.hold).count() == 1
+        })
+        .await;
     assert!(!is_alive(&cluster.read("script")), "the script outlived its hold");
     let status = cluster.run("status").await.ok();
     assert!(
@@ -80,14 +105,27 @@ async fn a_handler_can_hold_its_own_queue_for_a_while_across_a_failover() {
             if !is_first {
                 return Ok(Outcome::DONE);
             }
-            let pause = client.pause([Target::queue("orders")]).hold("throttled").lasts(Duration::from_secs(3));
+            let pause = client
+                .pause([Target::queue("orders")])
+                .hold("throttled")
+                .lasts(Duration::from_secs(3));
             pause.take().await.map(|_| Outcome::snooze().after(Duration::ZERO))
         }
     };
-    let _worker = cluster.client().worker().handle("orders", back_off).start().await.unwrap();
+    let _worker = cluster
+        .client()
+        .worker()
+        .handle("orders", back_off)
+        .start()
+        .await
+        .unwrap();
     let published = std::time::Instant::now();
     cluster.client().publish("orders", "m1").await.unwrap();
-    cluster.queue_until("orders", |queue| !queue.blocked_by.is_empty() && queue.ready == 1 || queue.done == 1).await;
+    cluster
+        .queue_until("orders", |queue| {
+            !queue.blocked_by.is_empty() && queue.ready == 1 || queue.done == 1
+        })
+        .await;
     cluster.kill_leader().await;
     journal.until_started(2).await;
     assert!(published.elapsed() >= Duration::from_secs(3), "it resumed early");
@@ -126,12 +164,24 @@ async fn a_countdown_and_a_timer_open_latches_that_no_queue_uses() {
     cluster.run("latch create release --parties a,b").await.ok();
     let mut waiter = cluster.spawn("latch wait release", &[]);
     cluster.run("latch arrive release --party a").await.ok();
-    cluster.run("latch arrive release --party c").await.failed(1, "it waits for a, b");
-    cluster.run("latch wait release --timeout 0s").await.failed(3, "did not open");
+    cluster
+        .run("latch arrive release --party c")
+        .await
+        .failed(1, "it waits for a, b");
+    cluster
+        .run("latch wait release --timeout 0s")
+        .await
+        .failed(3, "did not open");
     assert!(waiter.is_running());
     cluster.run("latch arrive release --party b").await.ok();
     assert_eq!(waiter.ended().await.ok(), "latch release is open\n");
-    assert_eq!(cluster.json("latch reset release").await["holds"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        cluster.json("latch reset release").await["holds"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 
     cluster.run("latch create warm --open-after 200ms").await.ok();
     cluster.run("latch wait warm").await.ok();
@@ -139,7 +189,10 @@ async fn a_countdown_and_a_timer_open_latches_that_no_queue_uses() {
     cluster.run("latch delete warm --yes").await.ok();
     assert_eq!(cluster.json("latch list").await.as_array().unwrap().len(), 1);
     assert_eq!(cluster.json("latch history").await.as_array().unwrap().len(), 9);
-    cluster.run("latch history relase").await.failed(1, "did you mean release?");
+    cluster
+        .run("latch history relase")
+        .await
+        .failed(1, "did you mean release?");
 }
 
 #[tokio::test]
@@ -150,7 +203,10 @@ async fn a_cluster_that_starts_paused_runs_nothing_until_it_is_opened_and_then_s
     assert!(!first_read.unwrap().open, "it was seen before it was paused");
     cluster.start().await.unwrap();
     cluster.run("publish orders m1").await.ok();
-    cluster.run("receive orders --timeout 100ms").await.failed(3, "received 0 of 1");
+    cluster
+        .run("receive orders --timeout 100ms")
+        .await
+        .failed(3, "received 0 of 1");
     cluster.run("latch open --cluster").await.ok();
     cluster.kill_all().await;
     cluster.start().await.unwrap();

@@ -18,7 +18,11 @@ impl Network {
     /// Rewires a cluster that has not started.
     pub async fn between(cluster: &mut Cluster) -> Network {
         let (isolated, mut relays) = (watch::Sender::new(None), JoinSet::new());
-        let targets: Vec<_> = cluster.nodes.iter().map(|node| (node.name.clone(), node.peer_address)).collect();
+        let targets: Vec<_> = cluster
+            .nodes
+            .iter()
+            .map(|node| (node.name.clone(), node.peer_address))
+            .collect();
         for (from, node) in cluster.nodes.iter_mut().enumerate() {
             let mut peers = Vec::new();
             for (to, (name, target)) in targets.iter().enumerate() {
@@ -28,7 +32,10 @@ impl Network {
             }
             node.peers[1] = peers.join(",");
         }
-        Network { isolated, _relays: relays }
+        Network {
+            isolated,
+            _relays: relays,
+        }
     }
 
     pub fn cut_off(&self, node: usize) {

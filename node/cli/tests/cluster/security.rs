@@ -11,15 +11,23 @@ use crate::api::method_paths;
 use crate::harness::*;
 
 fn client_with(cluster: &Cluster, token: &str) -> Client {
-    let access =
-        Access { token: Some(cluster.read(&format!("credentials/{token}.token"))), ..cluster.nodes[0].access.clone() };
+    let access = Access {
+        token: Some(cluster.read(&format!("credentials/{token}.token"))),
+        ..cluster.nodes[0].access.clone()
+    };
     Client::with_access(&cluster.addresses(), &access).unwrap()
 }
 
 async fn add_token(cluster: &Cluster, flags: &str) {
-    let before: Vec<_> =
-        cluster.nodes.iter().map(|node| node.output().matches("reloaded the tokens").count()).collect();
-    cluster.run(&format!("credentials token credentials {flags}")).await.ok();
+    let before: Vec<_> = cluster
+        .nodes
+        .iter()
+        .map(|node| node.output().matches("reloaded the tokens").count())
+        .collect();
+    cluster
+        .run(&format!("credentials token credentials {flags}"))
+        .await
+        .ok();
     eventually(async || {
         cluster
             .nodes
@@ -32,13 +40,22 @@ async fn add_token(cluster: &Cluster, flags: &str) {
 
 /// Sends an empty request, which any method can decode, and returns the status that it opens with.
 async fn call(channel: &Channel, path: &str, token: Option<&str>) -> Code {
-    let (mut grpc, mut request) = (tonic::client::Grpc::new(channel.clone()), Request::new(tokio_stream::once(())));
+    let (mut grpc, mut request) = (
+        tonic::client::Grpc::new(channel.clone()),
+        Request::new(tokio_stream::once(())),
+    );
     token.iter().for_each(|token| {
-        _ = request.metadata_mut().insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap())
+        _ = request
+            .metadata_mut()
+            .insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap())
     });
     grpc.ready().await.unwrap();
     let answer = grpc
-        .streaming(request, PathAndQuery::try_from(path).unwrap(), tonic_prost::ProstCodec::<(), ()>::default())
+        .streaming(
+            request,
+            PathAndQuery::try_from(path).unwrap(),
+            tonic_prost::ProstCodec::<(), ()>::default(),
+        )
         .await;
     answer.map_or_else(|status| status.code(), |_| Code::Ok)
 }
@@ -60,12 +77,20 @@ async fn every_call_is_refused_with_no_token_a_wrong_token_or_the_wrong_role() {
     let mut allowed = [Vec::new(), Vec::new(), Vec::new()];
     for path in method_paths() {
         assert_eq!(
-            [call(&channel, &path, None).await, call(&channel, &path, Some("lq_wrong")).await],
+            [
+                call(&channel, &path, None).await,
+                call(&channel, &path, Some("lq_wrong")).await
+            ],
             [Code::Unauthenticated; 2],
             "{path}"
         );
         for (role, allowed) in roles.iter().zip(&mut allowed) {
-            if call(&channel, &path, Some(&cluster.read(&format!("credentials/{role}.token")))).await
+            if call(
+                &channel,
+                &path,
+                Some(&cluster.read(&format!("credentials/{role}.token"))),
+            )
+            .await
                 != Code::PermissionDenied
             {
                 allowed.push(path.rsplit('/').next().unwrap().to_owned());
@@ -89,7 +114,10 @@ async fn a_token_reaches_only_its_prefixes_signs_the_history_and_can_be_revoked(
     let shop = client_with(&cluster, "shop");
     let (own, others) = tokio::join!(shop.publish("shop.orders", "m1"), shop.publish("bank.wires", "m2"));
     assert!(own.is_ok() && matches!(others, Err(Error::Denied(_))), "{others:?}");
-    assert!(matches!(shop.worker().handle("bank.wires", async |_| ()).start().await, Err(Error::Denied(_))));
+    assert!(matches!(
+        shop.worker().handle("bank.wires", async |_| ()).start().await,
+        Err(Error::Denied(_))
+    ));
     assert_eq!(shop.queues().await.unwrap().len(), 1);
     for line in [
         "pause bank.wires",
@@ -98,10 +126,16 @@ async fn a_token_reaches_only_its_prefixes_signs_the_history_and_can_be_revoked(
         "topic subscribe bank.events shop.orders",
         "backup saved",
     ] {
-        cluster.run(&format!("{line} --token-file credentials/shop.token")).await.failed(1, "token shop reaches only");
+        cluster
+            .run(&format!("{line} --token-file credentials/shop.token"))
+            .await
+            .failed(1, "token shop reaches only");
     }
 
-    cluster.run("pause shop.orders --token-file credentials/shop.token").await.ok();
+    cluster
+        .run("pause shop.orders --token-file credentials/shop.token")
+        .await
+        .ok();
     let held = &cluster.json("latch history").await[0];
     assert_eq!([&held["hold"], &held["by"]], ["ann", "shop"]);
 
@@ -135,15 +169,25 @@ async fn clients_need_tls_unless_it_is_turned_off_and_always_a_token_and_the_nod
     cluster.nodes[1].flags.push("--plaintext-clients".into());
     cluster.nodes[1].start().unwrap();
     eventually(async || cluster.run(&plaintext).await.code == Some(0)).await;
-    Process(cluster.command(&plaintext, &[]).env_remove("LATCHQ_TOKEN").spawn().unwrap())
-        .ended()
-        .await
-        .failed(1, "needs a token");
+    Process(
+        cluster
+            .command(&plaintext, &[])
+            .env_remove("LATCHQ_TOKEN")
+            .spawn()
+            .unwrap(),
+    )
+    .ended()
+    .await
+    .failed(1, "needs a token");
 }
 
 /// Makes `NAME.pem` and `NAME.key` with OpenSSL, as an operator's own CA would.
 fn openssl(cluster: &Cluster, name: &str, extensions: &str) {
-    let signer = if name == "ca" { "" } else { "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE" };
+    let signer = if name == "ca" {
+        ""
+    } else {
+        "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+    };
     let line = format!(
         "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem {signer} {extensions}"
     );
@@ -163,30 +207,49 @@ async fn an_operators_own_certificates_are_taken_up_without_a_restart_and_only_a
     openssl(&cluster, "web", "-addext subjectAltName=DNS:web");
     cluster.write("credentials/n1.pem", "not a certificate");
     eventually(async || cluster.nodes[0].output().contains("the certificates stay as they were")).await;
-    cluster.run(&format!("status --server {}", cluster.nodes[0].address)).await.ok();
+    cluster
+        .run(&format!("status --server {}", cluster.nodes[0].address))
+        .await
+        .ok();
 
     for node in ["n1", "n2", "n3"] {
         openssl(
             &cluster,
             node,
-            &format!("-addext subjectAltName=DNS:latchq-node,IP:{}", cluster.nodes[0].address.ip()),
+            &format!(
+                "-addext subjectAltName=DNS:latchq-node,IP:{}",
+                cluster.nodes[0].address.ip()
+            ),
         );
     }
     for file in ["ca.pem", "n1.pem", "n1.key", "n2.pem", "n2.key", "n3.pem", "n3.key"] {
         cluster.write(&format!("credentials/{file}"), cluster.read(&format!("own/{file}")));
     }
-    assert!(cluster.nodes.iter().all(|node| node.access.ca != Some(cluster.read("own/ca.pem"))));
+    assert!(
+        cluster
+            .nodes
+            .iter()
+            .all(|node| node.access.ca != Some(cluster.read("own/ca.pem")))
+    );
     let ca = cluster.read("own/ca.pem");
-    cluster.nodes.iter_mut().for_each(|node| node.access.ca = Some(ca.clone()));
+    cluster
+        .nodes
+        .iter_mut()
+        .for_each(|node| node.access.ca = Some(ca.clone()));
     soon(cluster.start()).await.unwrap();
     cluster.kill_leader().await;
     cluster.run("publish orders m1").await.ok();
 
     let peer = cluster.nodes[cluster.leader().await.unwrap()].peer_address;
     for (holder, is_peer) in [(Some("n1"), true), (Some("web"), false), (None, false)] {
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&ca)).domain_name("latchq-node");
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(&ca))
+            .domain_name("latchq-node");
         let identity = holder.map(|name| {
-            Identity::from_pem(cluster.read(&format!("own/{name}.pem")), cluster.read(&format!("own/{name}.key")))
+            Identity::from_pem(
+                cluster.read(&format!("own/{name}.pem")),
+                cluster.read(&format!("own/{name}.key")),
+            )
         });
         let channel = Channel::from_shared(format!("https://{peer}"))
             .unwrap()

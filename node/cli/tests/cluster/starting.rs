@@ -7,30 +7,64 @@ use crate::harness::*;
 /// Starts a node that must refuse, in one line.
 async fn assert_refuses(cluster: &Cluster, flags: &str, saying: &str) {
     let ran = cluster.run(&format!("node {flags}")).await.failed(1, saying);
-    assert_eq!(ran.stderr.lines().filter(|line| !line.contains(" INFO ")).count(), 1, "{ran:?}");
+    assert_eq!(
+        ran.stderr.lines().filter(|line| !line.contains(" INFO ")).count(),
+        1,
+        "{ran:?}"
+    );
 }
 
 #[tokio::test]
 async fn a_node_refuses_a_directory_or_a_port_that_is_not_its_to_use() {
     let mut cluster = Cluster::of(1).await;
-    let (address, any_ports) = (cluster.nodes[0].address, "--listen 127.0.0.1:0 --peer-listen 127.0.0.1:0");
-    assert_refuses(&cluster, &format!("--name n1 --dir n1 {any_ports}"), "n1 is in use by another latchq process")
-        .await;
-    assert_refuses(&cluster, &format!("--name n9 --dir n9 --listen {address}"), &format!("cannot listen on {address}"))
-        .await;
+    let (address, any_ports) = (
+        cluster.nodes[0].address,
+        "--listen 127.0.0.1:0 --peer-listen 127.0.0.1:0",
+    );
+    assert_refuses(
+        &cluster,
+        &format!("--name n1 --dir n1 {any_ports}"),
+        "n1 is in use by another latchq process",
+    )
+    .await;
+    assert_refuses(
+        &cluster,
+        &format!("--name n9 --dir n9 --listen {address}"),
+        &format!("cannot listen on {address}"),
+    )
+    .await;
 
     cluster.stop().await.unwrap();
-    assert_refuses(&cluster, &format!("--name n2 --dir n1 {any_ports}"), "belongs to node n1").await;
-    assert_refuses(&cluster, "--name n1 --dir n1 --listen 0.0.0.0:0", "make them with `latchq credentials init DIR`")
-        .await;
+    assert_refuses(
+        &cluster,
+        &format!("--name n2 --dir n1 {any_ports}"),
+        "belongs to node n1",
+    )
+    .await;
+    assert_refuses(
+        &cluster,
+        "--name n1 --dir n1 --listen 0.0.0.0:0",
+        "make them with `latchq credentials init DIR`",
+    )
+    .await;
     assert_refuses(
         &cluster,
         "--name n3 --dir n3 --peers n1=127.0.0.1:1,n2=127.0.0.1:2",
         "--peers does not list this node",
     )
     .await;
-    cluster.write("n1/identity.json", cluster.read("n1/identity.json").replace("\"format\": 1", "\"format\": 2"));
-    assert_refuses(&cluster, &format!("--name n1 --dir n1 {any_ports}"), "has format version 2").await;
+    cluster.write(
+        "n1/identity.json",
+        cluster
+            .read("n1/identity.json")
+            .replace("\"format\": 1", "\"format\": 2"),
+    );
+    assert_refuses(
+        &cluster,
+        &format!("--name n1 --dir n1 {any_ports}"),
+        "has format version 2",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -42,7 +76,14 @@ async fn a_node_with_another_clusters_directory_takes_no_part() {
     cluster.nodes[0].dir = other.nodes[0].dir.clone();
     cluster.nodes[0].start().unwrap();
     assert_eq!(soon(cluster.nodes[0].exit()).await.unwrap().code(), Some(1));
-    assert!(cluster.nodes[0].output().lines().last().unwrap().contains("belongs to another cluster than n2, n3"));
+    assert!(
+        cluster.nodes[0]
+            .output()
+            .lines()
+            .last()
+            .unwrap()
+            .contains("belongs to another cluster than n2, n3")
+    );
     assert_eq!(cluster.client().queue("orders").await.unwrap().ready, 1);
 }
 
@@ -50,7 +91,10 @@ async fn a_node_with_another_clusters_directory_takes_no_part() {
 async fn a_node_with_no_peers_is_a_cluster_of_one() {
     let cluster = Cluster::plan(1);
     let peer_address = cluster.nodes[0].peer_address;
-    let line = format!("node --dir data --listen {} --peer-listen {peer_address}", cluster.nodes[0].address);
+    let line = format!(
+        "node --dir data --listen {} --peer-listen {peer_address}",
+        cluster.nodes[0].address
+    );
     for published in 1..=2 {
         let node = Process(cluster.command(&line, &[]).env("LATCHQ_NAME", "solo").spawn().unwrap());
         eventually(async || cluster.client().status().await.is_ok()).await;
@@ -79,9 +123,18 @@ async fn dev_runs_a_cluster_that_bench_can_measure_until_it_is_interrupted() {
     let (cluster, address) = (Cluster::plan(1), LocalCluster::free_address(3).unwrap());
     let dev = cluster.spawn_logged("dev.log", &format!("dev --port {}", address.port()), &[]);
     eventually(async || cluster.read("dev.log").contains("latchq is running")).await;
-    assert_eq!(cluster.json(&format!("bench --messages 5000 --server {address}")).await["handled"], 5000);
+    assert_eq!(
+        cluster.json(&format!("bench --messages 5000 --server {address}")).await["handled"],
+        5000
+    );
     let status = cluster.json(&format!("status --server {address}")).await;
-    assert_eq!((status["nodes"].as_array().unwrap().len(), status["queues"].as_array().unwrap().len()), (3, 0));
+    assert_eq!(
+        (
+            status["nodes"].as_array().unwrap().len(),
+            status["queues"].as_array().unwrap().len()
+        ),
+        (3, 0)
+    );
     dev.signal(Signal::SIGINT);
     dev.ended().await.ok();
     assert!(std::net::TcpStream::connect(address).is_err());
@@ -89,13 +142,21 @@ async fn dev_runs_a_cluster_that_bench_can_measure_until_it_is_interrupted() {
 
 #[tokio::test]
 async fn the_demo_handles_every_message() {
-    assert!(Cluster::plan(1).run("demo").await.ok().contains("5000 of 5000 messages are handled"));
+    assert!(
+        Cluster::plan(1)
+            .run("demo")
+            .await
+            .ok()
+            .contains("5000 of 5000 messages are handled")
+    );
 }
 
 #[tokio::test]
 async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
-    let mut cluster =
-        Cluster::plan(3).with_flags(&["--log-format", "json", "--election-timeout", "5s"]).started().await;
+    let mut cluster = Cluster::plan(3)
+        .with_flags(&["--log-format", "json", "--election-timeout", "5s"])
+        .started()
+        .await;
     let at_start: Vec<_> = cluster.nodes.iter().map(|node| node.output()).collect();
     cluster.run("bench --messages 20000").await.ok();
     assert!(cluster.nodes.iter().map(|node| node.output()).eq(at_start));
@@ -104,10 +165,17 @@ async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
     cluster.nodes[0].dir = cluster.nodes[1].dir.clone();
     cluster.nodes[0].start().unwrap();
     cluster.nodes[0].exit().await.unwrap();
-    let events: Vec<serde_json::Value> =
-        cluster.nodes[0].output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let events: Vec<serde_json::Value> = cluster.nodes[0]
+        .output()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(
-        [&events[0]["message"], &events[0]["node"], &events[events.len() - 1]["level"]],
+        [
+            &events[0]["message"],
+            &events[0]["node"],
+            &events[events.len() - 1]["level"]
+        ],
         ["listening", "n1", "ERROR"]
     );
 }

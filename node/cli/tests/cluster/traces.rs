@@ -26,13 +26,16 @@ async fn a_trace_context_in_the_headers_is_the_parent_of_the_handlers_span() {
         seen.send(span.metadata().map(|span| (span.name(), trace))).unwrap();
     };
     let (client, note_later) = (cluster.client(), note.clone());
-    let worker = client.worker().handle_blocking("threads", note).handle("tasks", move |delivery| {
-        let note = note_later.clone();
-        async move {
-            tokio::task::yield_now().await;
-            note(delivery)
-        }
-    });
+    let worker = client
+        .worker()
+        .handle_blocking("threads", note)
+        .handle("tasks", move |delivery| {
+            let note = note_later.clone();
+            async move {
+                tokio::task::yield_now().await;
+                note(delivery)
+            }
+        });
     let _worker = worker.start().await.unwrap();
     for queue in ["threads", "tasks"] {
         let traced = Message::new("m").header("traceparent", format!("00-{TRACE}-00f067aa0ba902b7-01"));

@@ -44,16 +44,25 @@ impl Machine {
     pub fn latch_view(&self, target: &Target) -> LatchView {
         LatchView {
             target: target.clone(),
-            holds: self.holds(target).map(|(name, hold)| (name.clone(), hold.clone())).collect(),
-            arming: self.latches.get(target).map(|latch| latch.arming.clone()).unwrap_or_default(),
+            holds: self
+                .holds(target)
+                .map(|(name, hold)| (name.clone(), hold.clone()))
+                .collect(),
+            arming: self
+                .latches
+                .get(target)
+                .map(|latch| latch.arming.clone())
+                .unwrap_or_default(),
             subscriptions: self.index.gated.get(target).map_or(0, BTreeSet::len),
         }
     }
 
     /// Every named latch, and every other latch that is closed.
     pub fn latches(&self) -> impl Iterator<Item = LatchView> {
-        let listed =
-            self.latches.iter().filter(|(target, latch)| target.kind == TargetKind::Named || !latch.holds.is_empty());
+        let listed = self
+            .latches
+            .iter()
+            .filter(|(target, latch)| target.kind == TargetKind::Named || !latch.holds.is_empty());
         listed.map(|(target, _)| self.latch_view(target))
     }
 
@@ -63,8 +72,18 @@ impl Machine {
         if let Some(target) = targets.iter().find(|target| !held(target)) {
             return Drain::HoldLost(target.clone());
         }
-        match self.busy_behind(targets).into_iter().map(|id| u64::from(self.subscription(id).live)).sum() {
-            0 => Drain::Ended(self.losses.iter().filter_map(|(_, loss)| loss.behind(targets)).collect()),
+        match self
+            .busy_behind(targets)
+            .into_iter()
+            .map(|id| u64::from(self.subscription(id).live))
+            .sum()
+        {
+            0 => Drain::Ended(
+                self.losses
+                    .iter()
+                    .filter_map(|(_, loss)| loss.behind(targets))
+                    .collect(),
+            ),
             _ if Bug::EarlyDrain.is_planted() => Drain::Ended(Vec::new()),
             live => Drain::Waiting(live),
         }
@@ -74,21 +93,29 @@ impl Machine {
     pub fn running(&self, targets: &[Target], most: usize) -> Vec<Running> {
         let running = self.busy_behind(targets).into_iter().flat_map(|id| {
             let declared = &self.subscription(id).declared;
-            let held = self.deliveries.from((id.worker, 0)).take_while(move |((worker, _), _)| *worker == id.worker);
-            held.filter(move |(_, delivery)| delivery.subscription == id.index).flat_map(move |(_, delivery)| {
-                delivery.span.singles().map(move |message| Running {
-                    worker: self.workers[&id.worker].name.clone(),
-                    consumer: declared.consumer.clone(),
-                    queue: declared.queue.clone(),
-                    message: message.last,
-                    granted: delivery.granted,
+            let held = self
+                .deliveries
+                .from((id.worker, 0))
+                .take_while(move |((worker, _), _)| *worker == id.worker);
+            held.filter(move |(_, delivery)| delivery.subscription == id.index)
+                .flat_map(move |(_, delivery)| {
+                    delivery.span.singles().map(move |message| Running {
+                        worker: self.workers[&id.worker].name.clone(),
+                        consumer: declared.consumer.clone(),
+                        queue: declared.queue.clone(),
+                        message: message.last,
+                        granted: delivery.granted,
+                    })
                 })
-            })
         });
         running.take(most).collect()
     }
 
     fn busy_behind(&self, targets: &[Target]) -> BTreeSet<crate::worker::SubscriptionId> {
-        targets.iter().flat_map(|target| self.gated_by(target)).filter(|id| self.subscription(*id).live > 0).collect()
+        targets
+            .iter()
+            .flat_map(|target| self.gated_by(target))
+            .filter(|id| self.subscription(*id).live > 0)
+            .collect()
     }
 }

@@ -31,7 +31,10 @@ impl Machine {
         let queue = self.queue_id(name)?;
         let line = |line| self.line_from(Place::start(queue, line));
         let delayed = self.delayed(queue).filter_map(|(_, place)| self.first_from(place));
-        let runs = line(Line::Suspect).chain(line(Line::Ready)).chain(delayed).chain(line(Line::Keyed));
+        let runs = line(Line::Suspect)
+            .chain(line(Line::Ready))
+            .chain(delayed)
+            .chain(line(Line::Keyed));
         let mut left = most;
         let views = runs.map_while(|(place, span)| {
             let count = span.count().min(left);
@@ -46,11 +49,20 @@ impl Machine {
         let queue = self.queue_id(name)?;
         let from = after.saturating_add(1).max(filter.id.unwrap_or(0));
         let through = filter.id.unwrap_or(u64::MAX);
-        let runs = self.line_from(Place { last: from, ..Place::start(queue, Line::Dead) });
+        let runs = self.line_from(Place {
+            last: from,
+            ..Place::start(queue, Line::Dead)
+        });
         let (mut found, mut left, mut seen) = (Vec::new(), filter.limit.unwrap_or(u64::MAX), after);
-        for (looked_at, (place, span)) in runs.take_while(|(_, span)| from.max(span.first()) <= through).enumerate() {
+        for (looked_at, (place, span)) in runs
+            .take_while(|(_, span)| from.max(span.first()) <= through)
+            .enumerate()
+        {
             if left == 0 || looked_at == SCAN_RECORDS {
-                return Ok(DeadScan { found, resume_after: Some(seen) });
+                return Ok(DeadScan {
+                    found,
+                    resume_after: Some(seen),
+                });
             }
             seen = span.last;
             if self.dead_matches(queue, &span, filter, now.max(self.now())) {
@@ -60,11 +72,17 @@ impl Machine {
                 left -= part.count();
                 found.push(self.messages_view(place, &part));
                 if part.count() < whole {
-                    return Ok(DeadScan { found, resume_after: Some(part.last) });
+                    return Ok(DeadScan {
+                        found,
+                        resume_after: Some(part.last),
+                    });
                 }
             }
         }
-        Ok(DeadScan { found, resume_after: None })
+        Ok(DeadScan {
+            found,
+            resume_after: None,
+        })
     }
 
     fn messages_view(&self, place: Place, span: &Span) -> MessagesView {

@@ -66,17 +66,42 @@ impl Machine {
     }
 
     pub fn queue_counts(&self) -> impl Iterator<Item = (QueueId, &str, QueueCounts)> {
-        self.queues.iter().filter(|(_, queue)| !queue.deleted).map(|(id, queue)| {
-            let Queue { in_flight, bytes, published, done, .. } = *queue;
-            let (ready, delayed, dead) = (queue.ready(), queue.count(Line::Delayed), queue.count(Line::Dead));
-            (*id, queue.name.as_str(), QueueCounts { ready, in_flight, delayed, dead, bytes, published, done })
-        })
+        self.queues
+            .iter()
+            .filter(|(_, queue)| !queue.deleted)
+            .map(|(id, queue)| {
+                let Queue {
+                    in_flight,
+                    bytes,
+                    published,
+                    done,
+                    ..
+                } = *queue;
+                let (ready, delayed, dead) = (queue.ready(), queue.count(Line::Delayed), queue.count(Line::Dead));
+                (
+                    *id,
+                    queue.name.as_str(),
+                    QueueCounts {
+                        ready,
+                        in_flight,
+                        delayed,
+                        dead,
+                        bytes,
+                        published,
+                        done,
+                    },
+                )
+            })
     }
 
     /// Each topic with its queues.
     pub fn topics(&self) -> impl Iterator<Item = (String, Vec<String>)> {
-        (self.topics.iter())
-            .map(|(topic, queues)| (topic.clone(), queues.iter().map(|id| self.queues[id].name.clone()).collect()))
+        (self.topics.iter()).map(|(topic, queues)| {
+            (
+                topic.clone(),
+                queues.iter().map(|id| self.queues[id].name.clone()).collect(),
+            )
+        })
     }
 
     pub fn job(&self, id: JobId) -> Option<JobProgress> {
@@ -88,12 +113,21 @@ impl Machine {
         let subscriptions: Vec<_> = self.gated_by(&Target::queue(&queue.name)).collect();
         let mut consumers = BTreeMap::<&str, Vec<SubscriptionId>>::new();
         for id in &subscriptions {
-            consumers.entry(&self.subscription(*id).declared.consumer).or_default().push(*id);
+            consumers
+                .entry(&self.subscription(*id).declared.consumer)
+                .or_default()
+                .push(*id);
         }
         let consumers = consumers.into_iter().map(|(name, subscriptions)| ConsumerView {
             name: name.to_owned(),
-            workers: subscriptions.iter().map(|id| self.workers[&id.worker].name.clone()).collect(),
-            in_flight: subscriptions.iter().map(|id| u64::from(self.subscription(*id).live)).sum(),
+            workers: subscriptions
+                .iter()
+                .map(|id| self.workers[&id.worker].name.clone())
+                .collect(),
+            in_flight: subscriptions
+                .iter()
+                .map(|id| u64::from(self.subscription(*id).live))
+                .sum(),
             blocked_by: self.blockers(id, &subscriptions),
         });
         QueueView {
@@ -107,7 +141,10 @@ impl Machine {
             bytes: queue.bytes,
             published: queue.published,
             done: queue.done,
-            oldest: [Line::Suspect, Line::Ready].into_iter().filter_map(|line| self.oldest_in(id, line)).min(),
+            oldest: [Line::Suspect, Line::Ready]
+                .into_iter()
+                .filter_map(|line| self.oldest_in(id, line))
+                .min(),
             blocked_by: self.blockers(id, &subscriptions),
             consumers: consumers.collect(),
         }
@@ -116,7 +153,11 @@ impl Machine {
     /// Looks at the first message of each priority.
     fn oldest_in(&self, queue: QueueId, line: Line) -> Option<Time> {
         let heads = std::iter::successors(self.first_from(Place::start(queue, line)), |(place, _)| {
-            self.first_from(Place { rank: place.rank + 1, last: 0, ..*place })
+            self.first_from(Place {
+                rank: place.rank + 1,
+                last: 0,
+                ..*place
+            })
         });
         heads.map(|(_, span)| span.run.since).min()
     }
@@ -124,15 +165,29 @@ impl Machine {
     /// Why none of these subscriptions of a queue would be granted a message.
     fn blockers(&self, id: QueueId, subscriptions: &[SubscriptionId]) -> Vec<Blocker> {
         let queue = &self.queues[&id];
-        let attached: Vec<_> = subscriptions.iter().filter(|id| self.workers[&id.worker].attached).collect();
-        let open: Vec<_> = attached.iter().filter(|id| self.subscription(***id).closed_gates == 0).collect();
+        let attached: Vec<_> = subscriptions
+            .iter()
+            .filter(|id| self.workers[&id.worker].attached)
+            .collect();
+        let open: Vec<_> = attached
+            .iter()
+            .filter(|id| self.subscription(***id).closed_gates == 0)
+            .collect();
         let mut blockers = Vec::new();
         if open.is_empty() {
-            let theirs =
-                attached.iter().flat_map(|id| self.subscription(**id).declared.gates(&self.workers[&id.worker].name));
-            for target in theirs.chain([Target::CLUSTER, Target::queue(&queue.name)]).collect::<BTreeSet<_>>() {
+            let theirs = attached
+                .iter()
+                .flat_map(|id| self.subscription(**id).declared.gates(&self.workers[&id.worker].name));
+            for target in theirs
+                .chain([Target::CLUSTER, Target::queue(&queue.name)])
+                .collect::<BTreeSet<_>>()
+            {
                 let holds = self.holds(&target).map(|(name, hold)| (name.clone(), hold.clone()));
-                blockers.extend(holds.map(|(name, hold)| Blocker::Hold { target: target.clone(), name, hold }));
+                blockers.extend(holds.map(|(name, hold)| Blocker::Hold {
+                    target: target.clone(),
+                    name,
+                    hold,
+                }));
             }
         }
         if attached.is_empty() {
@@ -142,7 +197,11 @@ impl Machine {
             blockers.push(Blocker::Purge);
         }
         if queue.ready() > 0 && !open.is_empty() {
-            if queue.settings.max_in_flight.is_some_and(|max| queue.in_flight >= max.get().into()) {
+            if queue
+                .settings
+                .max_in_flight
+                .is_some_and(|max| queue.in_flight >= max.get().into())
+            {
                 blockers.push(Blocker::MaxInFlight);
             } else if !open.iter().any(|id| self.has_room(***id)) {
                 blockers.push(Blocker::PoolFull);

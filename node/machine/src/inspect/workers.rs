@@ -57,7 +57,14 @@ impl WorkerView {
         let Some(index) = subscription else { return Some(pool) };
         let own = stats.handlers.get(index)?.configured;
         let max = own.own_max().unwrap_or(pool.max);
-        Some(in_force(Some(&self.subscriptions.get(index)?.consumer), PoolLimits { min: own.min, max, ..pool }))
+        Some(in_force(
+            Some(&self.subscriptions.get(index)?.consumer),
+            PoolLimits {
+                min: own.min,
+                max,
+                ..pool
+            },
+        ))
     }
 }
 
@@ -69,10 +76,15 @@ impl Machine {
             return Err(Refusal::StaleAttachment);
         }
         let mut bytes_left = most_bytes;
-        let held = self.deliveries.from((id, after.saturating_add(1))).take_while(|((holder, _), _)| *holder == id);
+        let held = self
+            .deliveries
+            .from((id, after.saturating_add(1)))
+            .take_while(|((holder, _), _)| *holder == id);
         let grants = held.map_while(|((_, last_token), delivery)| {
-            let (unsent, bytes_each) =
-                (delivery.span.count().min(last_token - after), u64::from(delivery.typical_bytes.max(1)));
+            let (unsent, bytes_each) = (
+                delivery.span.count().min(last_token - after),
+                u64::from(delivery.typical_bytes.max(1)),
+            );
             let count = unsent.min(bytes_left.div_ceil(bytes_each));
             bytes_left = bytes_left.saturating_sub(count * bytes_each);
             let first_id = delivery.span.last + 1 - unsent;
@@ -84,9 +96,15 @@ impl Machine {
                 attempt: u32::from(delivery.span.run.attempts) + 1,
             })
         });
-        let gates = (worker.subscriptions.iter())
-            .map(|it| Gate { closed: it.closed_gates > 0 && !Bug::GrantPastLatch.is_planted(), epoch: it.epoch });
-        Ok(Outbox { grants: grants.collect(), gates: gates.collect(), overrides: self.overrides_of(&worker.name) })
+        let gates = (worker.subscriptions.iter()).map(|it| Gate {
+            closed: it.closed_gates > 0 && !Bug::GrantPastLatch.is_planted(),
+            epoch: it.epoch,
+        });
+        Ok(Outbox {
+            grants: grants.collect(),
+            gates: gates.collect(),
+            overrides: self.overrides_of(&worker.name),
+        })
     }
 
     pub fn is_live(&self, worker: WorkerId, token: u64) -> bool {
@@ -96,7 +114,9 @@ impl Machine {
 
     /// Each worker with its last renewal and the length of its lease.
     pub fn leases(&self) -> impl Iterator<Item = (WorkerId, u64, Duration)> {
-        self.workers.iter().map(|(id, worker)| (*id, worker.renewal, worker.lease))
+        self.workers
+            .iter()
+            .map(|(id, worker)| (*id, worker.renewal, worker.lease))
     }
 
     /// The workers that have a pool.
@@ -106,19 +126,32 @@ impl Machine {
 
     /// `None` unless it is registered and has a pool.
     pub fn worker(&self, id: WorkerId) -> Option<WorkerView> {
-        self.workers.get(&id).filter(|worker| !worker.receives_once).map(|worker| WorkerView {
-            id,
-            name: worker.name.clone(),
-            attached: worker.attached,
-            subscriptions: worker.subscriptions.iter().map(|subscription| subscription.declared.clone()).collect(),
-            open: worker.subscriptions.iter().map(|subscription| subscription.closed_gates == 0).collect(),
-            overrides: self.overrides_of(&worker.name),
-            stats: worker.stats.clone(),
-        })
+        self.workers
+            .get(&id)
+            .filter(|worker| !worker.receives_once)
+            .map(|worker| WorkerView {
+                id,
+                name: worker.name.clone(),
+                attached: worker.attached,
+                subscriptions: worker
+                    .subscriptions
+                    .iter()
+                    .map(|subscription| subscription.declared.clone())
+                    .collect(),
+                open: worker
+                    .subscriptions
+                    .iter()
+                    .map(|subscription| subscription.closed_gates == 0)
+                    .collect(),
+                overrides: self.overrides_of(&worker.name),
+                stats: worker.stats.clone(),
+            })
     }
 
     /// Each worker's last report on its pool.
     pub fn pool_stats(&self) -> impl Iterator<Item = (WorkerId, &PoolStats)> {
-        self.workers.iter().filter_map(|(id, worker)| Some((*id, worker.stats.as_ref()?)))
+        self.workers
+            .iter()
+            .filter_map(|(id, worker)| Some((*id, worker.stats.as_ref()?)))
     }
 }

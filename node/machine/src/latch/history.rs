@@ -34,8 +34,18 @@ impl Machine {
         let open = kind != EventKind::Deleted && !self.is_closed(target);
         let (hold, by, reason) = (hold.to_owned(), by.to_owned(), reason.to_owned());
         self.totals.last_event += 1;
-        self.history
-            .insert(self.revision(), Event { at: self.now(), target: target.clone(), kind, hold, by, reason, open });
+        self.history.insert(
+            self.revision(),
+            Event {
+                at: self.now(),
+                target: target.clone(),
+                kind,
+                hold,
+                by,
+                reason,
+                open,
+            },
+        );
         if self.history.len() > limits::HISTORY_EVENTS {
             self.history.remove(&(self.revision() - limits::HISTORY_EVENTS as u64));
         }

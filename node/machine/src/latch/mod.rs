@@ -55,14 +55,19 @@ impl Machine {
             TargetKind::Queue => self.queue_id(&target.name).is_ok() || self.is_closed(target),
             _ => self.latches.get(target).is_some(),
         };
-        if known { Ok(()) } else { Err(Refusal::NoSuchTarget(target.clone())) }
+        if known {
+            Ok(())
+        } else {
+            Err(Refusal::NoSuchTarget(target.clone()))
+        }
     }
 
     pub(crate) fn check_unused(&self, target: &Target) -> Result<(), Refusal> {
         match self.gated_by(target).next() {
-            Some(user) => {
-                Err(Refusal::InUse { target: target.clone(), worker: self.workers[&user.worker].name.clone() })
-            }
+            Some(user) => Err(Refusal::InUse {
+                target: target.clone(),
+                worker: self.workers[&user.worker].name.clone(),
+            }),
             None => Ok(()),
         }
     }
@@ -71,18 +76,31 @@ impl Machine {
         for target in &pause.targets {
             let held = self.hold(target, &pause.hold).is_some();
             if pause.renew && !held {
-                return Err(Refusal::HoldLost { target: target.clone(), hold: pause.hold });
+                return Err(Refusal::HoldLost {
+                    target: target.clone(),
+                    hold: pause.hold,
+                });
             }
             self.check_known(target)?;
             if self.start_holds(target).contains(&pause.hold) {
-                return Err(Refusal::ReservedHold { target: target.clone(), hold: pause.hold });
+                return Err(Refusal::ReservedHold {
+                    target: target.clone(),
+                    hold: pause.hold,
+                });
             }
-            Refusal::check_room("holds on one latch", self.holds(target).count() + usize::from(!held), limits::HOLDS)?;
+            Refusal::check_room(
+                "holds on one latch",
+                self.holds(target).count() + usize::from(!held),
+                limits::HOLDS,
+            )?;
         }
         let expires = pause.lasts.map(|lasts| self.now() + lasts);
         for target in &pause.targets {
             if pause.renew {
-                self.latches[target].holds.entry(pause.hold.clone()).and_modify(|hold| hold.expires = expires);
+                self.latches[target]
+                    .holds
+                    .entry(pause.hold.clone())
+                    .and_modify(|hold| hold.expires = expires);
                 self.latch_changed(target, true);
             } else {
                 self.take_hold(target, &pause.hold, &pause.owner, &pause.reason, expires);
@@ -97,11 +115,17 @@ impl Machine {
             self.check_known(target)?;
             if self.is_closed(target) && !holds.iter().any(|hold| self.hold(target, hold).is_some()) {
                 let held_by = self.holds(target).map(|(name, _)| name.clone()).collect();
-                return Err(Refusal::NoSuchHold { target: target.clone(), wanted: holds.join(" or "), held_by });
+                return Err(Refusal::NoSuchHold {
+                    target: target.clone(),
+                    wanted: holds.join(" or "),
+                    held_by,
+                });
             }
         }
         for target in targets {
-            holds.iter().for_each(|hold| self.release(target, hold, EventKind::Released, by));
+            holds
+                .iter()
+                .for_each(|hold| self.release(target, hold, EventKind::Released, by));
         }
         Ok(())
     }
@@ -113,7 +137,13 @@ impl Machine {
             Some(hold) => (hold.since, hold.revision),
             None => (self.now(), self.revision() + 1),
         };
-        let hold = Hold { owner: owner.to_owned(), reason: reason.to_owned(), since, expires, revision };
+        let hold = Hold {
+            owner: owner.to_owned(),
+            reason: reason.to_owned(),
+            since,
+            expires,
+            revision,
+        };
         self.ensure_latch(target).holds.insert(name.to_owned(), hold);
         self.record(target, EventKind::Held, name, owner, reason);
         self.latch_changed(target, was_closed);
@@ -128,9 +158,13 @@ impl Machine {
     }
 
     pub(crate) fn expire_holds(&mut self, target: &Target) -> usize {
-        let expired = self.holds(target).filter(|(_, hold)| hold.expires.is_some_and(|at| at <= self.now()));
+        let expired = self
+            .holds(target)
+            .filter(|(_, hold)| hold.expires.is_some_and(|at| at <= self.now()));
         let expired: Vec<_> = expired.map(|(name, _)| name.clone()).collect();
-        expired.iter().for_each(|name| self.release(target, name, EventKind::Expired, "timer"));
+        expired
+            .iter()
+            .for_each(|name| self.release(target, name, EventKind::Expired, "timer"));
         expired.len()
     }
 
@@ -175,7 +209,9 @@ impl Machine {
     pub(crate) fn index_latches(&mut self) {
         for (target, latch) in self.latches.iter() {
             self.index.named_latches += usize::from(target.kind == TargetKind::Named);
-            self.index.departed.extend(latch.departed.map(|at| (at, target.clone())));
+            self.index
+                .departed
+                .extend(latch.departed.map(|at| (at, target.clone())));
         }
     }
 }

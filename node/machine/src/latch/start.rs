@@ -38,7 +38,10 @@ impl Machine {
     }
 
     pub(crate) fn check_latch_room<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<(), Refusal> {
-        let new = names.into_iter().filter(|name| self.latches.get(&Target::named(name)).is_none()).count();
+        let new = names
+            .into_iter()
+            .filter(|name| self.latches.get(&Target::named(name)).is_none())
+            .count();
         Refusal::check_room("named latches", self.index.named_latches + new, limits::NAMED_LATCHES)
     }
 
@@ -52,7 +55,11 @@ impl Machine {
     fn arm(&mut self, target: &Target, by: &str) {
         let Arming { parties, open_after } = self.ensure_latch(target).arming.clone();
         let expires = open_after.map(|after| self.now() + after);
-        let reason = if parties.is_empty() { "not opened yet" } else { "not arrived yet" };
+        let reason = if parties.is_empty() {
+            "not opened yet"
+        } else {
+            "not arrived yet"
+        };
         for name in self.start_holds(target) {
             self.take_hold(target, &name, by, reason, expires);
         }
@@ -69,9 +76,15 @@ impl Machine {
             Some(latch) => latch.holds.contains_key(START),
         };
         // A party's arrival must not release an operator's hold of the same name.
-        if let Some(party) = arming.parties.iter().find(|party| *party != START && self.hold(&target, party).is_some())
+        if let Some(party) = arming
+            .parties
+            .iter()
+            .find(|party| *party != START && self.hold(&target, party).is_some())
         {
-            return Err(Refusal::ReservedHold { target, hold: party.clone() });
+            return Err(Refusal::ReservedHold {
+                target,
+                hold: party.clone(),
+            });
         }
         self.ensure_latch(&target).arming = arming;
         if awaits_start {
@@ -99,7 +112,11 @@ impl Machine {
         let target = Target::named(&latch);
         self.check_known(&target)?;
         if !self.latches[&target].arming.parties.contains(&party) {
-            return Err(Refusal::NoSuchParty { latch, party, parties: self.start_holds(&target) });
+            return Err(Refusal::NoSuchParty {
+                latch,
+                party,
+                parties: self.start_holds(&target),
+            });
         }
         self.release(&target, &party, EventKind::Released, by);
         Ok(())

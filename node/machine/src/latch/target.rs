@@ -20,22 +20,37 @@ pub enum TargetKind {
 }
 
 impl Target {
-    pub const CLUSTER: Target = Target { kind: TargetKind::Cluster, name: String::new() };
+    pub const CLUSTER: Target = Target {
+        kind: TargetKind::Cluster,
+        name: String::new(),
+    };
 
     pub fn queue(name: &str) -> Target {
-        Target { kind: TargetKind::Queue, name: name.to_owned() }
+        Target {
+            kind: TargetKind::Queue,
+            name: name.to_owned(),
+        }
     }
 
     pub fn consumer(name: &str) -> Target {
-        Target { kind: TargetKind::Consumer, name: name.to_owned() }
+        Target {
+            kind: TargetKind::Consumer,
+            name: name.to_owned(),
+        }
     }
 
     pub fn worker(name: &str) -> Target {
-        Target { kind: TargetKind::Worker, name: name.to_owned() }
+        Target {
+            kind: TargetKind::Worker,
+            name: name.to_owned(),
+        }
     }
 
     pub fn named(name: &str) -> Target {
-        Target { kind: TargetKind::Named, name: name.to_owned() }
+        Target {
+            kind: TargetKind::Named,
+            name: name.to_owned(),
+        }
     }
 }
 

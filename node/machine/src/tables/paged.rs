@@ -94,15 +94,32 @@ impl<K: Ord + Copy, V: Clone> Paged<K, V> {
         self.len += 1;
         if items.len() == PAGE_ITEMS + GROWTH_ITEMS {
             // Appends leave full pages behind them.
-            let upper = items.split_off(if at + 1 == items.len() { PAGE_ITEMS } else { PAGE_ITEMS / 2 });
+            let upper = items.split_off(if at + 1 == items.len() {
+                PAGE_ITEMS
+            } else {
+                PAGE_ITEMS / 2
+            });
             items.shrink_to_fit();
-            self.add_page(upper[0].0, Page { items: upper.into(), id: None, changed: true });
+            self.add_page(
+                upper[0].0,
+                Page {
+                    items: upper.into(),
+                    id: None,
+                    changed: true,
+                },
+            );
         }
     }
 
     fn lower_first_bound(&mut self, bound: K) {
-        let (old_bound, page) =
-            self.pages.pop_first().unwrap_or((bound, Page { items: Arc::default(), id: None, changed: true }));
+        let (old_bound, page) = self.pages.pop_first().unwrap_or((
+            bound,
+            Page {
+                items: Arc::default(),
+                id: None,
+                changed: true,
+            },
+        ));
         self.changed_bounds.remove(&old_bound);
         self.add_page(bound, Page { changed: true, ..page });
     }
@@ -148,16 +165,27 @@ impl<K: Ord + Copy, V: Clone> Paged<K, V> {
 
     /// The items at or after `key`, in order.
     pub fn from(&self, key: K) -> impl Iterator<Item = (K, &V)> {
-        let within = self.pages.range(..=key).next_back().into_iter().flat_map(move |(_, page)| {
-            let (Ok(at) | Err(at)) = page.find(&key);
-            page.items.range(at..)
-        });
-        let later = self.pages.range((Excluded(key), Unbounded)).flat_map(|(_, page)| page.items.iter());
+        let within = self
+            .pages
+            .range(..=key)
+            .next_back()
+            .into_iter()
+            .flat_map(move |(_, page)| {
+                let (Ok(at) | Err(at)) = page.find(&key);
+                page.items.range(at..)
+            });
+        let later = self
+            .pages
+            .range((Excluded(key), Unbounded))
+            .flat_map(|(_, page)| page.items.iter());
         within.chain(later).map(|(key, value)| (*key, value))
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &V)> {
-        self.pages.values().flat_map(|page| page.items.iter()).map(|(key, value)| (*key, value))
+        self.pages
+            .values()
+            .flat_map(|page| page.items.iter())
+            .map(|(key, value)| (*key, value))
     }
 }
 
@@ -183,7 +211,10 @@ where
     }
 
     fn each_item(&self, show: &mut dyn FnMut(&[u8])) {
-        self.pages.values().flat_map(|page| page.items.iter()).for_each(|item| show(&encode(item)));
+        self.pages
+            .values()
+            .flat_map(|page| page.items.iter())
+            .for_each(|item| show(&encode(item)));
     }
 
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
@@ -192,7 +223,14 @@ where
         let bound = items.front().ok_or(Fault::UnknownRecord)?.0;
         self.len += items.len();
         self.next_page_id = self.next_page_id.max(id);
-        self.pages.insert(bound, Page { items: items.into(), id: Some(id), changed: false });
+        self.pages.insert(
+            bound,
+            Page {
+                items: items.into(),
+                id: Some(id),
+                changed: false,
+            },
+        );
         Ok(())
     }
 }

@@ -25,7 +25,11 @@ struct Row<V> {
 
 impl<K, V> Default for Rows<K, V> {
     fn default() -> Self {
-        Self { rows: FxHashMap::default(), order: BTreeSet::new(), changed: BTreeSet::new() }
+        Self {
+            rows: FxHashMap::default(),
+            order: BTreeSet::new(),
+            changed: BTreeSet::new(),
+        }
     }
 }
 
@@ -101,7 +105,13 @@ impl<K: Ord + Hash + Clone + Serialize + DeserializeOwned, V: Serialize + Deseri
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
         let key: K = decode(key)?;
         self.order.insert(key.clone());
-        self.rows.insert(key, Row { value: decode(value)?, changed: false });
+        self.rows.insert(
+            key,
+            Row {
+                value: decode(value)?,
+                changed: false,
+            },
+        );
         Ok(())
     }
 }

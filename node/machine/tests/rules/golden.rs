@@ -24,7 +24,10 @@ fn scripts() {
 
 /// A restore changes the machine outside its log, so that script is left out.
 pub fn recordings() -> Vec<Vec<Recorded>> {
-    let mut scripts: Vec<_> = std::fs::read_dir("tests/rules/scripts").unwrap().map(|it| it.unwrap().path()).collect();
+    let mut scripts: Vec<_> = std::fs::read_dir("tests/rules/scripts")
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
     scripts.retain(|script| !script.ends_with("restore"));
     scripts.sort();
     let record = |script| {
@@ -94,7 +97,10 @@ impl Runner {
     /// Says nothing of a plain success.
     fn print_published(&mut self, reply: &PartReply) {
         for placement in &reply.placements {
-            placement.duplicates.iter().for_each(|(_, id)| print_to!(self, "duplicate of {} #{id}", placement.queue));
+            placement
+                .duplicates
+                .iter()
+                .for_each(|(_, id)| print_to!(self, "duplicate of {} #{id}", placement.queue));
         }
         reply
             .refusal
@@ -103,7 +109,10 @@ impl Runner {
     }
 
     fn print_view(&mut self, view: &str, name: &str, arguments: &Arguments) {
-        for line in self.view(view, name, arguments).unwrap_or_else(|refusal| vec![format!("refused: {refusal}")]) {
+        for line in self
+            .view(view, name, arguments)
+            .unwrap_or_else(|refusal| vec![format!("refused: {refusal}")])
+        {
             print_to!(self, "{}", line.trim_end());
         }
     }
@@ -114,7 +123,10 @@ impl Runner {
             for delivered in self.replica.deliveries(worker.id, worker.attachment, worker.received) {
                 worker.received = delivered.token;
                 worker.tokens.insert(delivered.body.clone(), delivered.token);
-                grants.push((delivered.token, format!("{name} <- {} attempt={}", delivered.body, delivered.attempt)));
+                grants.push((
+                    delivered.token,
+                    format!("{name} <- {} attempt={}", delivered.body, delivered.attempt),
+                ));
             }
         }
         grants.sort();
@@ -123,9 +135,19 @@ impl Runner {
 
     fn act(&mut self, action: Action, arguments: &Arguments) {
         self.requests += 1;
-        let id =
-            RequestId { made: EPOCH, nonce: arguments.number::<u64>("request").map_or(self.requests, |own| own << 32) };
-        match (self.commit(&[Command::Request { id, action: action.clone() }]), action) {
+        let id = RequestId {
+            made: EPOCH,
+            nonce: arguments
+                .number::<u64>("request")
+                .map_or(self.requests, |own| own << 32),
+        };
+        match (
+            self.commit(&[Command::Request {
+                id,
+                action: action.clone(),
+            }]),
+            action,
+        ) {
             (Some(Reply::LatchesChanged { revision, .. }), Action::Pause(pause)) => {
                 self.last_pause = Some((pause.targets, pause.hold, revision))
             }
@@ -140,14 +162,29 @@ impl Runner {
     fn report(&mut self, name: &str, report: Report) {
         let worker = self.workers.get_mut(name).unwrap();
         worker.sequence += 1;
-        let report = Report { worker: worker.id, attachment: worker.attachment, sequence: worker.sequence, ..report };
+        let report = Report {
+            worker: worker.id,
+            attachment: worker.attachment,
+            sequence: worker.sequence,
+            ..report
+        };
         self.commit(&[Command::Report(report)]);
     }
 
     fn credit(&mut self, name: &str, arguments: &Arguments) {
         let slots = arguments.number("slots").unwrap_or(1);
-        let credit = Credit { subscription: 0, slots, window: arguments.number("window").unwrap_or(slots) };
-        self.report(name, Report { credits: vec![credit], ..Report::default() });
+        let credit = Credit {
+            subscription: 0,
+            slots,
+            window: arguments.number("window").unwrap_or(slots),
+        };
+        self.report(
+            name,
+            Report {
+                credits: vec![credit],
+                ..Report::default()
+            },
+        );
     }
 
     /// With a queue it registers afresh, and without one it opens another stream.
@@ -156,11 +193,18 @@ impl Runner {
         let queue = arguments.words.get(1).cloned();
         if let Some(queue) = queue.clone() {
             let consumer = arguments.text("consumer").unwrap_or(queue.clone());
-            let subscription =
-                Some(Subscribe { queue, consumer, latches: arguments.list("latch").into_iter().collect() });
+            let subscription = Some(Subscribe {
+                queue,
+                consumer,
+                latches: arguments.list("latch").into_iter().collect(),
+            });
             self.workers.insert(
                 name.into(),
-                ScriptWorker { id: WorkerId(self.requests), subscription, ..ScriptWorker::default() },
+                ScriptWorker {
+                    id: WorkerId(self.requests),
+                    subscription,
+                    ..ScriptWorker::default()
+                },
             );
         }
         let worker = self.workers.get_mut(name).unwrap();
@@ -197,9 +241,11 @@ impl Runner {
         let (after, error) = (arguments.duration("after"), arguments.text("error").unwrap_or_default());
         let outcome = match command {
             "done" => match arguments.text("then") {
-                Some(to) => {
-                    Outcome::DoneThen(to.split(',').map(|to| arguments.part(to, &arguments.list("body"))).collect())
-                }
+                Some(to) => Outcome::DoneThen(
+                    to.split(',')
+                        .map(|to| arguments.part(to, &arguments.list("body")))
+                        .collect(),
+                ),
                 None => Outcome::Done,
             },
             "retry" => Outcome::Retry { after, error },
@@ -208,19 +254,32 @@ impl Runner {
             "give_back" => Outcome::GiveBack,
             _ => return self.control(command, &first, arguments),
         };
-        let token = |body: &String| arguments.number("token").unwrap_or_else(|| self.workers[&first].tokens[body]);
+        let token = |body: &String| {
+            arguments
+                .number("token")
+                .unwrap_or_else(|| self.workers[&first].tokens[body])
+        };
         let settlements = arguments.words[1..].iter().map(|body| Settlement {
             first_token: token(body),
             count: 1,
             outcome: outcome.clone(),
             abandoned: arguments.has("abandoned"),
         });
-        self.report(&first, Report { settlements: settlements.collect(), ..Report::default() });
+        self.report(
+            &first,
+            Report {
+                settlements: settlements.collect(),
+                ..Report::default()
+            },
+        );
     }
 
     fn control(&mut self, command: &str, first: &str, arguments: &Arguments) {
-        let (worker, attachment) =
-            self.workers.get(first).map(|worker| (worker.id, worker.attachment)).unwrap_or_default();
+        let (worker, attachment) = self
+            .workers
+            .get(first)
+            .map(|worker| (worker.id, worker.attachment))
+            .unwrap_or_default();
         let command = match command {
             "attach" => return self.attach(first, arguments),
             "credit" => return self.credit(first, arguments),
@@ -233,25 +292,49 @@ impl Runner {
                     from_token: worker.tokens[&arguments.words[1]],
                     epoch: arguments.number("epoch").unwrap_or(worker.epoch),
                 };
-                return self.report(first, Report { recalls: vec![recall], ..Report::default() });
+                return self.report(
+                    first,
+                    Report {
+                        recalls: vec![recall],
+                        ..Report::default()
+                    },
+                );
             }
             "clock_back" => return self.elapsed -= humantime::parse_duration(first).unwrap(),
-            "found" => Command::Found { start_paused: first == "paused" },
-            "detach" => Command::Detach { worker, attachment: arguments.number("attachment").unwrap_or(attachment) },
-            "leave" => Command::Leave { worker, settlements: Vec::new() },
+            "found" => Command::Found {
+                start_paused: first == "paused",
+            },
+            "detach" => Command::Detach {
+                worker,
+                attachment: arguments.number("attachment").unwrap_or(attachment),
+            },
+            "leave" => Command::Leave {
+                worker,
+                settlements: Vec::new(),
+            },
             "expire" => {
                 let (_, renewal, _) = self.replica.machine.leases().find(|(id, ..)| *id == worker).unwrap();
-                Command::Expire { worker, renewal: renewal - arguments.number("renewals_ago").unwrap_or(0) }
+                Command::Expire {
+                    worker,
+                    renewal: renewal - arguments.number("renewals_ago").unwrap_or(0),
+                }
             }
             "open_producer" => Command::OpenProducer { producer: 1 },
-            "disk_low" => Command::DiskLow { node: arguments.words.first().cloned() },
+            "disk_low" => Command::DiskLow {
+                node: arguments.words.first().cloned(),
+            },
             "restore" => {
                 self.replica.machine.begin_anew(self.now());
                 return self.replica.restart();
             }
             "produce" => {
                 let parts = vec![arguments.part(first, &arguments.words[1..])];
-                Command::Produce { producer: 1, sequence: arguments.number("sequence").unwrap(), confirmed: 0, parts }
+                Command::Produce {
+                    producer: 1,
+                    sequence: arguments.number("sequence").unwrap(),
+                    confirmed: 0,
+                    parts,
+                }
             }
             view => return self.print_view(view, first, arguments),
         };

@@ -57,14 +57,19 @@ fn gates(worker: usize, queue: usize) -> Vec<Target> {
         Target::consumer(QUEUES[queue]),
         Target::worker(&format!("w{worker}")),
     ];
-    own.into_iter().chain((worker == 2).then(|| Target::named("gate"))).collect()
+    own.into_iter()
+        .chain((worker == 2).then(|| Target::named("gate")))
+        .collect()
 }
 
 impl World {
     fn new() -> World {
         let mut world = World::default();
         for queue in QUEUES {
-            world.act(Action::Subscribe { topic: TOPIC.into(), queue: queue.into() });
+            world.act(Action::Subscribe {
+                topic: TOPIC.into(),
+                queue: queue.into(),
+            });
         }
         (0..WORKERS).for_each(|worker| world.run(Step::Attach(worker)));
         world
@@ -75,7 +80,11 @@ impl World {
         let commands: Vec<_> = command.iter().chain(&command).cloned().collect();
         let now = EPOCH + self.elapsed;
         let effects = self.straight.apply(now, &commands);
-        assert_eq!(effects, self.restored.apply(now, &commands), "a restored machine must do as straight replay does");
+        assert_eq!(
+            effects,
+            self.restored.apply(now, &commands),
+            "a restored machine must do as straight replay does"
+        );
         effects.answers
     }
 
@@ -86,13 +95,24 @@ impl World {
 
     fn act(&mut self, action: Action) {
         self.serial += 1;
-        self.commit(Some(Command::Request { id: RequestId { made: EPOCH, nonce: self.serial }, action }));
+        self.commit(Some(Command::Request {
+            id: RequestId {
+                made: EPOCH,
+                nonce: self.serial,
+            },
+            action,
+        }));
     }
 
     fn report(&mut self, worker: usize, report: Report) {
         let worker = &mut self.workers[worker];
         worker.sequence += 1;
-        let report = Report { worker: worker.id, attachment: worker.attachment, sequence: worker.sequence, ..report };
+        let report = Report {
+            worker: worker.id,
+            attachment: worker.attachment,
+            sequence: worker.sequence,
+            ..report
+        };
         self.commit(Some(Command::Report(report)));
     }
 
@@ -100,38 +120,77 @@ impl World {
         match step {
             Step::Publish { to, options } => self.publish(to, options),
             Step::Attach(index) => self.attach(index),
-            Step::Credit { worker, subscription, slots, prefetch } => {
+            Step::Credit {
+                worker,
+                subscription,
+                slots,
+                prefetch,
+            } => {
                 self.report(
                     worker,
                     Report {
-                        credits: vec![Credit { subscription, slots, window: slots + prefetch }],
+                        credits: vec![Credit {
+                            subscription,
+                            slots,
+                            window: slots + prefetch,
+                        }],
                         ..Report::default()
                     },
                 );
             }
-            Step::Settle { worker, nth, count, outcome } => self.settle(worker, nth, count, outcome),
+            Step::Settle {
+                worker,
+                nth,
+                count,
+                outcome,
+            } => self.settle(worker, nth, count, outcome),
             Step::Recall { worker, nth } => {
-                let Some(Delivered { subscription, token: from_token, .. }) =
-                    self.workers[worker].live.get(nth).cloned()
+                let Some(Delivered {
+                    subscription,
+                    token: from_token,
+                    ..
+                }) = self.workers[worker].live.get(nth).cloned()
                 else {
                     return;
                 };
                 self.workers[worker].epoch += 1;
-                let recall = Recall { subscription, from_token, epoch: self.workers[worker].epoch };
-                self.report(worker, Report { recalls: vec![recall], ..Report::default() });
+                let recall = Recall {
+                    subscription,
+                    from_token,
+                    epoch: self.workers[worker].epoch,
+                };
+                self.report(
+                    worker,
+                    Report {
+                        recalls: vec![recall],
+                        ..Report::default()
+                    },
+                );
             }
             Step::Leave(worker) => {
-                self.commit(Some(Command::Leave { worker: self.workers[worker].id, settlements: Vec::new() }));
+                self.commit(Some(Command::Leave {
+                    worker: self.workers[worker].id,
+                    settlements: Vec::new(),
+                }));
             }
             Step::Expire(worker) => {
-                let lease = self.straight.machine.leases().find(|(id, ..)| *id == self.workers[worker].id);
+                let lease = self
+                    .straight
+                    .machine
+                    .leases()
+                    .find(|(id, ..)| *id == self.workers[worker].id);
                 self.commit(lease.map(|(worker, renewal, _)| Command::Expire { worker, renewal }));
             }
             Step::Act(action) => {
                 // What the timers do in the same entry is seen first, so that a purge cannot hide it.
                 self.commit(None);
-                self.purge_started =
-                    matches!(action, Action::StartJob { kind: JobKind::Purge | JobKind::PurgeDead(_), .. });
+                self.purge_started = matches!(
+                    action,
+                    Action::StartJob {
+                        kind: JobKind::Purge | JobKind::PurgeDead(_),
+                        ..
+                    }
+                );
                 self.act(action);
             }
             Step::Wait(ms) => {
@@ -144,29 +203,58 @@ impl World {
     }
 
     fn attach(&mut self, index: usize) {
-        if !self.straight.machine.leases().any(|(id, ..)| id == self.workers[index].id) {
+        if !self
+            .straight
+            .machine
+            .leases()
+            .any(|(id, ..)| id == self.workers[index].id)
+        {
             self.serial += 1;
-            self.workers[index] = ModelWorker { id: WorkerId(self.serial), ..ModelWorker::default() };
+            self.workers[index] = ModelWorker {
+                id: WorkerId(self.serial),
+                ..ModelWorker::default()
+            };
         }
         let worker = &mut self.workers[index];
         (worker.attachment, worker.sequence) = (worker.attachment + 1, 0);
         let latches = BTreeSet::from_iter((index == 2).then(|| "gate".to_owned()));
         let subscriptions = QUEUES
-            .map(|queue| Subscribe { queue: queue.into(), consumer: queue.into(), latches: latches.clone() })
+            .map(|queue| Subscribe {
+                queue: queue.into(),
+                consumer: queue.into(),
+                latches: latches.clone(),
+            })
             .into();
         let (name, lease) = (format!("w{index}"), Duration::from_secs(10));
-        let attach =
-            Attach { worker: worker.id, attachment: worker.attachment, register: true, name, lease, subscriptions };
+        let attach = Attach {
+            worker: worker.id,
+            attachment: worker.attachment,
+            register: true,
+            name,
+            lease,
+            subscriptions,
+        };
         self.commit(Some(Command::Attach(attach)));
-        (0..2).for_each(|subscription| self.run(Step::Credit { worker: index, subscription, slots: 2, prefetch: 3 }));
+        (0..2).for_each(|subscription| {
+            self.run(Step::Credit {
+                worker: index,
+                subscription,
+                slots: 2,
+                prefetch: 3,
+            })
+        });
     }
 
     fn settle(&mut self, worker: usize, nth: usize, count: u32, outcome: Outcome) {
         let live = &self.workers[worker].live;
         // With no such delivery it names tokens that are stale, or another worker's.
-        let first_token = live.get(nth).map_or(self.last_token.saturating_sub(nth as u64), |delivered| delivered.token);
-        for message in
-            live.iter().filter(|it| (first_token..first_token + u64::from(count)).contains(&it.token)).map(message_ref)
+        let first_token = live
+            .get(nth)
+            .map_or(self.last_token.saturating_sub(nth as u64), |delivered| delivered.token);
+        for message in live
+            .iter()
+            .filter(|it| (first_token..first_token + u64::from(count)).contains(&it.token))
+            .map(message_ref)
         {
             match outcome {
                 Outcome::Done => assert!(self.unfinished.remove(&message).is_some()),
@@ -177,7 +265,12 @@ impl World {
         self.report(
             worker,
             Report {
-                settlements: vec![Settlement { first_token, count, outcome, abandoned: nth == 1 }],
+                settlements: vec![Settlement {
+                    first_token,
+                    count,
+                    outcome,
+                    abandoned: nth == 1,
+                }],
                 ..Report::default()
             },
         );
@@ -186,13 +279,23 @@ impl World {
     fn publish(&mut self, to: usize, options: Vec<Options>) {
         let first = self.serial + 1;
         self.serial += options.len() as u64;
-        let destination =
-            QUEUES.get(to).map_or(Destination::Topic(TOPIC.into()), |queue| Destination::Queue(queue.to_string()));
+        let destination = QUEUES.get(to).map_or(Destination::Topic(TOPIC.into()), |queue| {
+            Destination::Queue(queue.to_string())
+        });
         let chunk = (first..=self.serial).map(|body| body.to_string()).collect();
         let plain = options.iter().all(|options| *options == Options::PLAIN);
-        let part = Part { destination, chunk, options: if plain { Vec::new() } else { options.clone() } };
-        let request =
-            Command::Request { id: RequestId { made: EPOCH, nonce: self.serial }, action: Action::Publish(part) };
+        let part = Part {
+            destination,
+            chunk,
+            options: if plain { Vec::new() } else { options.clone() },
+        };
+        let request = Command::Request {
+            id: RequestId {
+                made: EPOCH,
+                nonce: self.serial,
+            },
+            action: Action::Publish(part),
+        };
 
         let answers = self.apply(Some(request));
         assert_eq!(answers[0], answers[1]);
@@ -203,7 +306,8 @@ impl World {
                     .iter()
                     .zip(0..)
                     .filter(|(_, index)| !placement.duplicates.iter().any(|(duplicate, _)| duplicate == index));
-                self.unfinished.extend(fresh.map(|(options, index)| ((queue, first + u64::from(index)), options.key)));
+                self.unfinished
+                    .extend(fresh.map(|(options, index)| ((queue, first + u64::from(index)), options.key)));
             }
         }
         self.check();
@@ -220,11 +324,19 @@ impl World {
         let (mut found, mut dead) = (Vec::new(), BTreeSet::new());
         for (index, queue) in queues.iter().enumerate() {
             let bodies = |views: Vec<MessagesView>| -> Vec<MessageRef> {
-                let keys = views.into_iter().flat_map(|view| view.ids.map(move |id| (view.queue, id)));
-                keys.map(|(queue, id)| (index, self.straight.body(queue, id).parse().unwrap())).collect()
+                let keys = views
+                    .into_iter()
+                    .flat_map(|view| view.ids.map(move |id| (view.queue, id)));
+                keys.map(|(queue, id)| (index, self.straight.body(queue, id).parse().unwrap()))
+                    .collect()
             };
             let waiting = bodies(machine.peek(&queue.name, u64::MAX).unwrap());
-            let letters = bodies(machine.scan_dead(&queue.name, &DeadFilter::default(), 0, EPOCH).unwrap().found);
+            let letters = bodies(
+                machine
+                    .scan_dead(&queue.name, &DeadFilter::default(), 0, EPOCH)
+                    .unwrap()
+                    .found,
+            );
             assert_eq!(
                 (waiting.len() as u64, letters.len() as u64),
                 (queue.ready + queue.delayed + queue.behind_key, queue.dead)
@@ -236,15 +348,28 @@ impl World {
         for worker in &mut self.workers {
             worker.live = self.straight.deliveries(worker.id, worker.attachment, 0);
         }
-        let live: Vec<_> = self.workers.iter().flat_map(|worker| &worker.live).map(message_ref).collect();
+        let live: Vec<_> = self
+            .workers
+            .iter()
+            .flat_map(|worker| &worker.live)
+            .map(message_ref)
+            .collect();
         found.extend(&live);
         found.sort_unstable();
         if std::mem::take(&mut self.purge_started) {
-            self.unfinished.retain(|message, _| found.binary_search(message).is_ok());
+            self.unfinished
+                .retain(|message, _| found.binary_search(message).is_ok());
         }
         assert_eq!(found, Vec::from_iter(self.unfinished.keys().copied()));
-        let keys: Vec<_> = live.iter().filter_map(|message| Some((message.0, self.unfinished[message]?))).collect();
-        assert_eq!(keys.len(), BTreeSet::from_iter(&keys).len(), "two messages with one key are running");
+        let keys: Vec<_> = live
+            .iter()
+            .filter_map(|message| Some((message.0, self.unfinished[message]?)))
+            .collect();
+        assert_eq!(
+            keys.len(),
+            BTreeSet::from_iter(&keys).len(),
+            "two messages with one key are running"
+        );
         self.check_grants(&queues);
     }
 
@@ -256,11 +381,16 @@ impl World {
                 let (message @ (queue, _), key) = (message_ref(granted), self.unfinished[&message_ref(granted)]);
                 self.last_token = self.last_token.max(granted.token);
                 assert!(
-                    gates(index, queue).iter().all(|gate| machine.latch_view(gate).holds.is_empty()),
+                    gates(index, queue)
+                        .iter()
+                        .all(|gate| machine.latch_view(gate).holds.is_empty()),
                     "granted past a closed latch"
                 );
                 assert!(
-                    queues[queue].settings.max_in_flight.is_none_or(|max| queues[queue].in_flight <= max.get().into())
+                    queues[queue]
+                        .settings
+                        .max_in_flight
+                        .is_none_or(|max| queues[queue].in_flight <= max.get().into())
                 );
                 if !self.died.contains(&message) {
                     assert_eq!(
@@ -280,7 +410,10 @@ impl World {
 
     /// Whatever has happened, every message can still be finished, and nothing is left behind.
     fn drain(&mut self) {
-        for target in (0..WORKERS).flat_map(|worker| [gates(worker, 0), gates(worker, 1)]).flatten() {
+        for target in (0..WORKERS)
+            .flat_map(|worker| [gates(worker, 0), gates(worker, 1)])
+            .flatten()
+        {
             self.act(Action::Resume {
                 targets: vec![target],
                 holds: vec!["ann".into(), "start".into()],
@@ -289,13 +422,25 @@ impl World {
         }
         (0..WORKERS).for_each(|worker| self.run(Step::Attach(worker)));
         for queue in QUEUES {
-            let change = SettingsChange { rate: Some(None), max_in_flight: Some(None), ..SettingsChange::default() };
-            self.act(Action::SetQueue { queue: queue.into(), change });
+            let change = SettingsChange {
+                rate: Some(None),
+                max_in_flight: Some(None),
+                ..SettingsChange::default()
+            };
+            self.act(Action::SetQueue {
+                queue: queue.into(),
+                change,
+            });
         }
         for _ in 0..1000 {
             self.run(Step::Wait(10_000));
             for worker in 0..WORKERS {
-                self.run(Step::Settle { worker, nth: 0, count: 1_000_000, outcome: Outcome::Done });
+                self.run(Step::Settle {
+                    worker,
+                    nth: 0,
+                    count: 1_000_000,
+                    outcome: Outcome::Done,
+                });
             }
             if self.unfinished.keys().all(|message| self.died.contains(message))
                 && self.straight.machine.next_due().is_none()
@@ -310,11 +455,20 @@ impl World {
             }));
         }
         while let Some(worker) = self.workers.iter().position(|worker| !worker.live.is_empty()) {
-            self.run(Step::Settle { worker, nth: 0, count: 1_000_000, outcome: Outcome::Done });
+            self.run(Step::Settle {
+                worker,
+                nth: 0,
+                count: 1_000_000,
+                outcome: Outcome::Done,
+            });
         }
         assert_eq!(self.unfinished, BTreeMap::new());
         assert_eq!(
-            (self.straight.bodies.len(), self.straight.machine.body_bytes(), self.straight.machine.records()),
+            (
+                self.straight.bodies.len(),
+                self.straight.machine.body_bytes(),
+                self.straight.machine.records()
+            ),
             (0, 0, 0)
         );
     }
@@ -324,7 +478,11 @@ pub fn recordings() -> Vec<Vec<Recorded>> {
     let mut random = TestRunner::deterministic();
     let record = |_| {
         let mut world = World::new();
-        for step in prop::collection::vec(step(), 300).new_tree(&mut random).unwrap().current() {
+        for step in prop::collection::vec(step(), 300)
+            .new_tree(&mut random)
+            .unwrap()
+            .current()
+        {
             world.run(step);
         }
         world.restored.checkpoint();

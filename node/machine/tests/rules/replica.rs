@@ -43,10 +43,18 @@ impl Replica {
 
     /// A worker's live deliveries above a token, one for each message.
     pub fn deliveries(&self, worker: WorkerId, attachment: u64, after: u64) -> Vec<Delivered> {
-        let grants =
-            self.machine.outbox(worker, attachment, after, u64::MAX).map(|outbox| outbox.grants).unwrap_or_default();
+        let grants = self
+            .machine
+            .outbox(worker, attachment, after, u64::MAX)
+            .map(|outbox| outbox.grants)
+            .unwrap_or_default();
         let each = grants.into_iter().flat_map(|grant| {
-            let Grant { subscription, queue, attempt, .. } = grant;
+            let Grant {
+                subscription,
+                queue,
+                attempt,
+                ..
+            } = grant;
             grant.ids.zip(grant.first_token..).map(move |(id, token)| Delivered {
                 subscription,
                 token,

@@ -13,11 +13,15 @@ pub type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 pub fn keep_bodies(bodies: &mut Bodies, machine: &Machine, changes: &[BodyChange]) {
     for change in changes {
         match change {
-            BodyChange::Added { queue, first_id, chunk, .. } => {
+            BodyChange::Added {
+                queue, first_id, chunk, ..
+            } => {
                 bodies.extend((0..chunk.len()).map(|at| ((*queue, first_id + at as u64), chunk.shared(at))));
             }
             BodyChange::Thinned { queue, segment } => {
-                let Some(survivors) = machine.survivors(*queue, *segment) else { continue };
+                let Some(survivors) = machine.survivors(*queue, *segment) else {
+                    continue;
+                };
                 for id in survivors.ids.clone().filter(|id| !survivors.contains(*id)) {
                     bodies.remove(&(*queue, id));
                 }
@@ -32,7 +36,11 @@ pub fn keep_bodies(bodies: &mut Bodies, machine: &Machine, changes: &[BodyChange
 }
 
 pub fn take_changes(machine: &mut Machine) -> Changes {
-    machine.take_changes().into_iter().map(|(key, value)| (key, value.map(Value::encode))).collect()
+    machine
+        .take_changes()
+        .into_iter()
+        .map(|(key, value)| (key, value.map(Value::encode)))
+        .collect()
 }
 
 pub fn write_changes(records: &mut Records, changes: &Changes) {

@@ -27,8 +27,10 @@ pub(crate) struct Caller(pub Option<Arc<Token>>);
 impl Api {
     /// Every call starts here.
     pub fn admit<T: Guarded>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
-        let secret =
-            request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let secret = request
+            .metadata()
+            .get("authorization")
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let caller = match (&self.0.credentials, secret) {
             (None, _) => Caller(None),
             (Some(credentials), Some(secret)) => Caller(Some(credentials.find(secret).ok_or_else(unknown_token)?)),
@@ -47,24 +49,42 @@ impl Api {
 
     /// Resolves when the caller's token is revoked or changed.
     pub(super) fn revoked(&self, caller: &Caller) -> impl Future<Output = Status> + use<> {
-        let watched =
-            self.0.credentials.as_ref().map(|credentials| credentials.tokens.subscribe()).zip(caller.0.clone());
+        let watched = self
+            .0
+            .credentials
+            .as_ref()
+            .map(|credentials| credentials.tokens.subscribe())
+            .zip(caller.0.clone());
         async move {
-            let Some((mut tokens, token)) = watched else { return std::future::pending().await };
-            drop(tokens.wait_for(|tokens| tokens.get(&token.sha256) != Some(&token)).await);
+            let Some((mut tokens, token)) = watched else {
+                return std::future::pending().await;
+            };
+            drop(
+                tokens
+                    .wait_for(|tokens| tokens.get(&token.sha256) != Some(&token))
+                    .await,
+            );
             unknown_token()
         }
     }
 }
 
 fn unknown_token() -> Status {
-    with_reason(Code::Unauthenticated, "UNKNOWN_TOKEN", "the token is unknown, or has been revoked")
+    with_reason(
+        Code::Unauthenticated,
+        "UNKNOWN_TOKEN",
+        "the token is unknown, or has been revoked",
+    )
 }
 
 impl Caller {
     fn deny(&self, why: std::fmt::Arguments<'_>) -> Result<(), Status> {
         self.0.as_ref().map_or(Ok(()), |token| {
-            Err(with_reason(Code::PermissionDenied, DENIED, format!("token {} {why}", token.name)))
+            Err(with_reason(
+                Code::PermissionDenied,
+                DENIED,
+                format!("token {} {why}", token.name),
+            ))
         })
     }
 
@@ -72,7 +92,10 @@ impl Caller {
     fn has(&self, any_of: &[Role]) -> Result<&Self, Status> {
         let suffices = |role: &Role| *role == Role::Operate || any_of.contains(role);
         if self.0.as_ref().is_some_and(|token| !token.roles.iter().any(suffices)) {
-            self.deny(format_args!("lacks the role {}", any_of.first().unwrap_or(&Role::Operate).word()))?;
+            self.deny(format_args!(
+                "lacks the role {}",
+                any_of.first().unwrap_or(&Role::Operate).word()
+            ))?;
         }
         Ok(self)
     }
@@ -91,14 +114,23 @@ impl Caller {
 
     fn on(&self, name: &str) -> Result<&Self, Status> {
         if !self.sees(name) {
-            let prefixes = self.0.iter().flat_map(|token| token.prefixes.clone()).collect::<Vec<_>>().join(" or ");
-            self.deny(format_args!("reaches only queues, topics and named latches whose names start with {prefixes}"))?;
+            let prefixes = self
+                .0
+                .iter()
+                .flat_map(|token| token.prefixes.clone())
+                .collect::<Vec<_>>()
+                .join(" or ");
+            self.deny(format_args!(
+                "reaches only queues, topics and named latches whose names start with {prefixes}"
+            ))?;
         }
         Ok(self)
     }
 
     fn on_targets<'a>(&self, targets: impl IntoIterator<Item = &'a Target>) -> Result<&Self, Status> {
-        targets.into_iter().try_fold(self, |caller, target| caller.on(scope(Some(target))))
+        targets
+            .into_iter()
+            .try_fold(self, |caller, target| caller.on(scope(Some(target))))
     }
 
     /// The history names the token, whoever the caller says that it is.
@@ -111,7 +143,12 @@ impl Caller {
     /// Call it before [`Self::sign`] replaces the owner.
     fn default_hold(&self, owner: &str) -> String {
         let token = self.0.as_ref().map_or("", |token| token.name.as_str());
-        limits::to_name([owner, token].into_iter().find(|name| !name.is_empty()).unwrap_or(parse::ANONYMOUS))
+        limits::to_name(
+            [owner, token]
+                .into_iter()
+                .find(|name| !name.is_empty())
+                .unwrap_or(parse::ANONYMOUS),
+        )
     }
 
     pub fn may_publish_to(&self, destination: Option<&part::Destination>) -> Result<&Self, Status> {
@@ -122,7 +159,9 @@ impl Caller {
     }
 
     fn may_publish<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<&Self, Status> {
-        parts.into_iter().try_fold(self, |caller, part| caller.may_publish_to(part.destination.as_ref()))
+        parts
+            .into_iter()
+            .try_fold(self, |caller, part| caller.may_publish_to(part.destination.as_ref()))
     }
 
     pub fn may_settle(&self, settlements: &[Settlement]) -> Result<&Self, Status> {
@@ -130,8 +169,9 @@ impl Caller {
     }
 
     pub fn may_subscribe(&self, subscriptions: &[Subscription]) -> Result<&Self, Status> {
-        let mut names =
-            subscriptions.iter().flat_map(|subscription| subscription.latches.iter().chain([&subscription.queue]));
+        let mut names = subscriptions
+            .iter()
+            .flat_map(|subscription| subscription.latches.iter().chain([&subscription.queue]));
         names.try_fold(self, |caller, name| caller.on(name))
     }
 }

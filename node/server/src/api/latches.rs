@@ -95,12 +95,19 @@ fn follow_latch(
 fn events_after(cluster: &Cluster, target: &machine::Target, seen: u64) -> Result<WatchLatchResponse, Status> {
     let response = cluster.read_local(|machine| {
         Ok(machine.events_after(seen).map(|events| WatchLatchResponse {
-            events: events.filter(|(_, event)| event.target == *target).map(render::event).collect(),
+            events: events
+                .filter(|(_, event)| event.target == *target)
+                .map(render::event)
+                .collect(),
             revision: machine.revision(),
         }))
     })?;
     response.ok_or_else(|| {
-        with_reason(Code::OutOfRange, "HISTORY_GONE", "the watch fell behind the latch history, and would miss changes")
+        with_reason(
+            Code::OutOfRange,
+            "HISTORY_GONE",
+            "the watch fell behind the latch history, and would miss changes",
+        )
     })
 }
 
@@ -136,7 +143,10 @@ impl Api {
         owner: String,
         action: impl FnOnce(String, String) -> Action,
     ) -> Result<Option<Latch>, Status> {
-        let (latch, by) = (parse::name("latch", latch).map_err(invalid)?, parse::owner(owner).map_err(invalid)?);
+        let (latch, by) = (
+            parse::name("latch", latch).map_err(invalid)?,
+            parse::owner(owner).map_err(invalid)?,
+        );
         let target = machine::Target::named(&latch);
         self.change_latches(id, action(latch, by)).await?;
         Ok(Some(self.latch_now(&target)))
@@ -161,15 +171,32 @@ impl LatchService for Api {
         let mut drain = None;
         if !no_wait {
             let states = follow_drain(self.0.clone(), pause.targets, pause.hold, revision);
-            timeout(longest, states.map_ok(|state| drain = Some(state)).try_collect::<()>()).await.unwrap_or(Ok(()))?;
+            timeout(longest, states.map_ok(|state| drain = Some(state)).try_collect::<()>())
+                .await
+                .unwrap_or(Ok(()))?;
         }
         Ok(Response::new(PauseResponse { revision, drain }))
     }
 
     async fn watch_drain(&self, request: Request<WatchDrainRequest>) -> Answer<Self::WatchDrainStream> {
-        let (caller, WatchDrainRequest { targets, hold, revision }) = self.admit(request)?;
-        let states = follow_drain(self.0.clone(), parse::targets(targets).map_err(invalid)?, hold, revision);
-        self.stream(&caller, states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }))
+        let (
+            caller,
+            WatchDrainRequest {
+                targets,
+                hold,
+                revision,
+            },
+        ) = self.admit(request)?;
+        let states = follow_drain(
+            self.0.clone(),
+            parse::targets(targets).map_err(invalid)?,
+            hold,
+            revision,
+        );
+        self.stream(
+            &caller,
+            states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }),
+        )
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Answer<ResumeResponse> {
@@ -177,8 +204,16 @@ impl LatchService for Api {
         let targets = parse::targets(request.targets).map_err(invalid)?;
         let by = parse::owner(request.owner).map_err(invalid)?;
         let holds = Vec::from_iter(parse::names("hold", request.holds, limits::HOLDS).map_err(invalid)?);
-        let (_, changed) =
-            self.change_latches(request.request_id, Action::Resume { targets: targets.clone(), holds, by }).await?;
+        let (_, changed) = self
+            .change_latches(
+                request.request_id,
+                Action::Resume {
+                    targets: targets.clone(),
+                    holds,
+                    by,
+                },
+            )
+            .await?;
         Ok(Response::new(ResumeResponse {
             latches: targets.iter().map(|target| self.latch_now(target)).collect(),
             changed,
@@ -186,11 +221,25 @@ impl LatchService for Api {
     }
 
     async fn create_latch(&self, request: Request<CreateLatchRequest>) -> Answer<CreateLatchResponse> {
-        let CreateLatchRequest { request_id, latch, parties, open_after_ms, owner } = self.admit(request)?.1;
+        let CreateLatchRequest {
+            request_id,
+            latch,
+            parties,
+            open_after_ms,
+            owner,
+        } = self.admit(request)?.1;
         let parties = parse::names("party", parties, limits::HOLDS).map_err(invalid)?;
-        let arming = Arming { parties, open_after: parse::duration("latch's timer", open_after_ms).map_err(invalid)? };
-        let latch =
-            self.change_named(request_id, latch, owner, |latch, by| Action::CreateLatch { latch, arming, by }).await?;
+        let arming = Arming {
+            parties,
+            open_after: parse::duration("latch's timer", open_after_ms).map_err(invalid)?,
+        };
+        let latch = self
+            .change_named(request_id, latch, owner, |latch, by| Action::CreateLatch {
+                latch,
+                arming,
+                by,
+            })
+            .await?;
         Ok(Response::new(CreateLatchResponse { latch }))
     }
 
@@ -199,41 +248,82 @@ impl LatchService for Api {
         let target = parse::target(request.target).map_err(invalid)?;
         let by = parse::owner(request.owner).map_err(invalid)?;
         if !matches!(target.kind, machine::TargetKind::Named | machine::TargetKind::Cluster) {
-            return Err(invalid(format!("{target} has no start hold to open; resume it instead")));
+            return Err(invalid(format!(
+                "{target} has no start hold to open; resume it instead"
+            )));
         }
-        self.change_latches(request.request_id, Action::OpenLatch { target: target.clone(), by }).await?;
-        Ok(Response::new(OpenLatchResponse { latch: Some(self.latch_now(&target)) }))
+        self.change_latches(
+            request.request_id,
+            Action::OpenLatch {
+                target: target.clone(),
+                by,
+            },
+        )
+        .await?;
+        Ok(Response::new(OpenLatchResponse {
+            latch: Some(self.latch_now(&target)),
+        }))
     }
 
     async fn arrive(&self, request: Request<ArriveRequest>) -> Answer<ArriveResponse> {
-        let ArriveRequest { request_id, latch, party, owner } = self.admit(request)?.1;
+        let ArriveRequest {
+            request_id,
+            latch,
+            party,
+            owner,
+        } = self.admit(request)?.1;
         let party = parse::name("party", party).map_err(invalid)?;
-        let latch =
-            self.change_named(request_id, latch, owner, |latch, by| Action::Arrive { latch, party, by }).await?;
+        let latch = self
+            .change_named(request_id, latch, owner, |latch, by| Action::Arrive {
+                latch,
+                party,
+                by,
+            })
+            .await?;
         Ok(Response::new(ArriveResponse { latch }))
     }
 
     async fn reset_latch(&self, request: Request<ResetLatchRequest>) -> Answer<ResetLatchResponse> {
-        let ResetLatchRequest { request_id, latch, owner } = self.admit(request)?.1;
-        let latch = self.change_named(request_id, latch, owner, |latch, by| Action::ResetLatch { latch, by }).await?;
+        let ResetLatchRequest {
+            request_id,
+            latch,
+            owner,
+        } = self.admit(request)?.1;
+        let latch = self
+            .change_named(request_id, latch, owner, |latch, by| Action::ResetLatch { latch, by })
+            .await?;
         Ok(Response::new(ResetLatchResponse { latch }))
     }
 
     async fn delete_latch(&self, request: Request<DeleteLatchRequest>) -> Answer<DeleteLatchResponse> {
-        let DeleteLatchRequest { request_id, latch, owner } = self.admit(request)?.1;
-        self.change_named(request_id, latch, owner, |latch, by| Action::DeleteLatch { latch, by }).await?;
+        let DeleteLatchRequest {
+            request_id,
+            latch,
+            owner,
+        } = self.admit(request)?.1;
+        self.change_named(request_id, latch, owner, |latch, by| Action::DeleteLatch { latch, by })
+            .await?;
         Ok(Response::new(DeleteLatchResponse {}))
     }
 
     async fn get_latch(&self, request: Request<GetLatchRequest>) -> Answer<GetLatchResponse> {
         let target = parse::target(self.admit(request)?.1.target).map_err(invalid)?;
-        let (latch, revision) = self.0.read(|machine| Ok((machine.latch(&target)?, machine.revision()))).await?;
-        Ok(Response::new(GetLatchResponse { latch: Some(render::latch(latch)), revision }))
+        let (latch, revision) = self
+            .0
+            .read(|machine| Ok((machine.latch(&target)?, machine.revision())))
+            .await?;
+        Ok(Response::new(GetLatchResponse {
+            latch: Some(render::latch(latch)),
+            revision,
+        }))
     }
 
     async fn list_latches(&self, request: Request<ListLatchesRequest>) -> Answer<ListLatchesResponse> {
         let (caller, _) = self.admit(request)?;
-        let mut latches: Vec<_> = self.0.read(|machine| Ok(machine.latches().map(render::latch).collect())).await?;
+        let mut latches: Vec<_> = self
+            .0
+            .read(|machine| Ok(machine.latches().map(render::latch).collect()))
+            .await?;
         latches.retain(|latch| caller.sees_target(latch.target.as_ref()));
         Ok(Response::new(ListLatchesResponse { latches }))
     }
@@ -249,7 +339,10 @@ impl LatchService for Api {
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Answer<GetHistoryResponse> {
         let (caller, GetHistoryRequest { target, limit }) = self.admit(request)?;
-        let target = target.map(|target| parse::target(Some(target))).transpose().map_err(invalid)?;
+        let target = target
+            .map(|target| parse::target(Some(target)))
+            .transpose()
+            .map_err(invalid)?;
         let read = self.0.read(|machine| {
             let events = machine
                 .events_newest_first()
@@ -261,7 +354,11 @@ impl LatchService for Api {
                 .collect();
             events.reverse();
             // A deleted latch still has a history, but a misspelt name has neither.
-            target.as_ref().filter(|_| events.is_empty()).map(|target| machine.latch(target)).transpose()?;
+            target
+                .as_ref()
+                .filter(|_| events.is_empty())
+                .map(|target| machine.latch(target))
+                .transpose()?;
             Ok(events)
         });
         Ok(Response::new(GetHistoryResponse { events: read.await? }))

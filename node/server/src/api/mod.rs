@@ -74,7 +74,11 @@ async fn report_health(cluster: Arc<Cluster>, health: HealthReporter) -> Result<
     loop {
         if cluster.is_ready() != was_ready {
             was_ready = !was_ready;
-            let status = if was_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+            let status = if was_ready {
+                ServingStatus::Serving
+            } else {
+                ServingStatus::NotServing
+            };
             health.set_service_status("", status).await;
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;

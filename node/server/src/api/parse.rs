@@ -30,11 +30,17 @@ pub fn text(what: &str, text: String) -> Parsed<String> {
 }
 
 pub fn owner(owner: String) -> Parsed<String> {
-    if owner.is_empty() { Ok(ANONYMOUS.to_owned()) } else { text("owner", owner) }
+    if owner.is_empty() {
+        Ok(ANONYMOUS.to_owned())
+    } else {
+        text("owner", owner)
+    }
 }
 
 pub fn duration(what: &str, ms: Option<u64>) -> Parsed<Option<Duration>> {
-    ms.map(Duration::from_millis).map(|duration| limits::check_duration(what, duration).map(|()| duration)).transpose()
+    ms.map(Duration::from_millis)
+        .map(|duration| limits::check_duration(what, duration).map(|()| duration))
+        .transpose()
 }
 
 pub fn target(target: Option<v1::Target>) -> Parsed<Target> {
@@ -50,14 +56,22 @@ pub fn target(target: Option<v1::Target>) -> Parsed<Target> {
         v1::TargetKind::Worker => TargetKind::Worker,
         v1::TargetKind::Latch => TargetKind::Named,
     };
-    Ok(Target { kind, name: name(kind.noun(), target.name)? })
+    Ok(Target {
+        kind,
+        name: name(kind.noun(), target.name)?,
+    })
 }
 
 /// At least one, each once.
 pub fn targets(mut targets: Vec<v1::Target>) -> Parsed<Vec<Target>> {
     limits::check_count("targets", targets.len(), limits::TARGETS)?;
     targets.resize_with(targets.len().max(1), Default::default);
-    Ok(Vec::from_iter(targets.into_iter().map(|each| target(Some(each))).collect::<Parsed<BTreeSet<_>>>()?))
+    Ok(Vec::from_iter(
+        targets
+            .into_iter()
+            .map(|each| target(Some(each)))
+            .collect::<Parsed<BTreeSet<_>>>()?,
+    ))
 }
 
 /// The parts of one batch, or the follow-ups of one message.
@@ -78,12 +92,22 @@ fn part(part: PackedPart) -> Parsed<Part> {
         let message = v1::Message::decode(part.data.slice_ref(encoded)).map_err(|error| error.to_string())?;
         if encoded.len() > message.encoded_len() {
             // It has fields that are unknown or overridden, which no limit has counted.
-            let messages = v1::Part::decode(part.data.clone()).map_err(|error| error.to_string())?.messages;
-            return self::part(v1::Part { destination: part.destination.clone(), messages }.into());
+            let messages = v1::Part::decode(part.data.clone())
+                .map_err(|error| error.to_string())?
+                .messages;
+            return self::part(
+                v1::Part {
+                    destination: part.destination.clone(),
+                    messages,
+                }
+                .into(),
+            );
         }
         message.check()?;
         let own = Options {
-            priority: message.priority.map_or(limits::DEFAULT_PRIORITY, |priority| priority as u8),
+            priority: message
+                .priority
+                .map_or(limits::DEFAULT_PRIORITY, |priority| priority as u8),
             key: Options::hash_key(&message.key),
             dedup: Options::hash_dedup_id(&message.dedup_id),
             delay_ms: message.delay_ms,
@@ -98,7 +122,11 @@ fn part(part: PackedPart) -> Parsed<Part> {
         v1::part::Destination::Queue(queue) => Destination::Queue(queue),
         v1::part::Destination::Topic(topic) => Destination::Topic(topic),
     };
-    Ok(Part { destination, chunk: Chunk::new(part.ends, part.data), options })
+    Ok(Part {
+        destination,
+        chunk: Chunk::new(part.ends, part.data),
+        options,
+    })
 }
 
 pub fn attach(attach: v1::Attach) -> Parsed<Attach> {
@@ -111,7 +139,11 @@ pub fn attach(attach: v1::Attach) -> Parsed<Attach> {
     let subscriptions = attach.subscriptions.into_iter().map(|subscription| {
         subscription.check()?;
         let consumer = subscription.consumer_name().to_owned();
-        Ok(Subscribe { queue: subscription.queue, consumer, latches: subscription.latches.into_iter().collect() })
+        Ok(Subscribe {
+            queue: subscription.queue,
+            consumer,
+            latches: subscription.latches.into_iter().collect(),
+        })
     });
     Ok(Attach {
         worker: WorkerId(attach.worker_id),
@@ -132,13 +164,29 @@ pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
             Err(format!("there is no subscription {index}"))
         }
     };
-    limits::check_count("recalls and credits", report.recalls.len().max(report.credits.len()), subscriptions)?;
+    limits::check_count(
+        "recalls and credits",
+        report.recalls.len().max(report.credits.len()),
+        subscriptions,
+    )?;
     let recalls = report.recalls.into_iter().map(|recall| {
-        Ok(Recall { subscription: index(recall.subscription)?, from_token: recall.from_token, epoch: recall.epoch })
+        Ok(Recall {
+            subscription: index(recall.subscription)?,
+            from_token: recall.from_token,
+            epoch: recall.epoch,
+        })
     });
     let credits = report.credits.into_iter().map(|credit| {
-        limits::check_count("deliveries in one window", credit.window as usize, limits::WINDOW as usize)?;
-        Ok(Credit { subscription: index(credit.subscription)?, slots: credit.slots, window: credit.window })
+        limits::check_count(
+            "deliveries in one window",
+            credit.window as usize,
+            limits::WINDOW as usize,
+        )?;
+        Ok(Credit {
+            subscription: index(credit.subscription)?,
+            slots: credit.slots,
+            window: credit.window,
+        })
     });
     Ok(Report {
         worker: attach.worker,
@@ -150,9 +198,15 @@ pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
         stats: report.stats.map(|stats| PoolStats {
             pool: pool_use(stats.pool.unwrap_or_default()),
             handlers: stats.handlers.into_iter().take(subscriptions).map(pool_use).collect(),
-            cpu: stats
-                .cpu
-                .map(|v1::Cpu { used_millicores, available_millicores }| Cpu { used_millicores, available_millicores }),
+            cpu: stats.cpu.map(
+                |v1::Cpu {
+                     used_millicores,
+                     available_millicores,
+                 }| Cpu {
+                    used_millicores,
+                    available_millicores,
+                },
+            ),
         }),
     })
 }
@@ -182,9 +236,17 @@ pub fn settlements(settlements: Vec<v1::Settlement>) -> Parsed<Vec<Settlement>> 
 }
 
 fn pool_use(used: v1::PoolUse) -> PoolUse {
-    let v1::PoolLimits { min, max, idle_timeout_ms } = used.configured.unwrap_or_default();
+    let v1::PoolLimits {
+        min,
+        max,
+        idle_timeout_ms,
+    } = used.configured.unwrap_or_default();
     PoolUse {
-        configured: PoolLimits { min, max, idle_timeout: Duration::from_millis(idle_timeout_ms) },
+        configured: PoolLimits {
+            min,
+            max,
+            idle_timeout: Duration::from_millis(idle_timeout_ms),
+        },
         size: used.size,
         busy: used.busy,
         peak: used.peak,
@@ -199,8 +261,14 @@ fn pool_use(used: v1::PoolUse) -> PoolUse {
 }
 
 pub fn settings(settings: v1::QueueSettings) -> Parsed<SettingsChange> {
-    if let Some(attempts) = settings.max_attempts.filter(|attempts| !(1..=limits::ATTEMPTS).contains(attempts)) {
-        return Err(format!("max_attempts is {attempts}; it must be from 1 to {}", limits::ATTEMPTS));
+    if let Some(attempts) = settings
+        .max_attempts
+        .filter(|attempts| !(1..=limits::ATTEMPTS).contains(attempts))
+    {
+        return Err(format!(
+            "max_attempts is {attempts}; it must be from 1 to {}",
+            limits::ATTEMPTS
+        ));
     }
     Ok(SettingsChange {
         max_attempts: settings.max_attempts.map(|attempts| attempts as u16),
@@ -216,9 +284,14 @@ pub fn settings(settings: v1::QueueSettings) -> Parsed<SettingsChange> {
 }
 
 pub fn rate(rate: v1::Rate) -> Parsed<Option<Rate>> {
-    let Some(count) = NonZeroU32::new(rate.count) else { return Ok(None) };
+    let Some(count) = NonZeroU32::new(rate.count) else {
+        return Ok(None);
+    };
     let per = duration("rate's period", Some(rate.per_ms))?.filter(|per| !per.is_zero());
-    Ok(Some(Rate { count, per: per.ok_or("a rate needs a period")? }))
+    Ok(Some(Rate {
+        count,
+        per: per.ok_or("a rate needs a period")?,
+    }))
 }
 
 pub fn dead_filter(filter: Option<v1::DeadFilter>) -> Parsed<DeadFilter> {
@@ -230,7 +303,11 @@ pub fn dead_filter(filter: Option<v1::DeadFilter>) -> Parsed<DeadFilter> {
         v1::DeadReason::Expired => Some(DeadReason::Expired),
         v1::DeadReason::WorkerLost => Some(DeadReason::WorkerLost),
     };
-    limits::check_length("the error to match", filter.error.as_ref().map_or(0, String::len), limits::ERROR_BYTES)?;
+    limits::check_length(
+        "the error to match",
+        filter.error.as_ref().map_or(0, String::len),
+        limits::ERROR_BYTES,
+    )?;
     Ok(DeadFilter {
         id: filter.id,
         text: filter.text.map(|given| text("text to match", given)).transpose()?,

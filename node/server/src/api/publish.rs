@@ -23,9 +23,15 @@ fn results(reply: Reply) -> Result<Vec<PartResult>, Status> {
 }
 
 fn denied(status: Status) -> PartResult {
-    let refusal =
-        Refusal { code: status.code().into(), reason: DENIED.to_owned(), message: status.message().to_owned() };
-    PartResult { refusal: Some(refusal), ..Default::default() }
+    let refusal = Refusal {
+        code: status.code().into(),
+        reason: DENIED.to_owned(),
+        message: status.message().to_owned(),
+    };
+    PartResult {
+        refusal: Some(refusal),
+        ..Default::default()
+    }
 }
 
 #[tonic::async_trait]
@@ -33,7 +39,9 @@ impl PublishService for Api {
     type ProduceStream = Responses<ProduceResponse>;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Answer<PublishResponse> {
-        let part = parse::parts(vec![self.admit(request)?.1.part.unwrap_or_default()]).map_err(invalid)?.remove(0);
+        let part = parse::parts(vec![self.admit(request)?.1.part.unwrap_or_default()])
+            .map_err(invalid)?
+            .remove(0);
         let results = results(self.0.act(None, Action::Publish(part)).await?)?;
         Ok(Response::new(PublishResponse {
             placements: results.into_iter().flat_map(|result| result.placements).collect(),
@@ -85,7 +93,12 @@ async fn submit(
     caller: &Caller,
     batch: ProduceRequest,
 ) -> Result<BoxFuture<'static, Result<ProduceResponse, Status>>, Status> {
-    let ProduceRequest { producer_id: producer, sequence, confirmed, parts } = batch;
+    let ProduceRequest {
+        producer_id: producer,
+        sequence,
+        confirmed,
+        parts,
+    } = batch;
     limits::check_count("parts in one batch", parts.len(), limits::BATCH_MESSAGES).map_err(invalid)?;
     let parts: Vec<_> = parts
         .into_iter()
@@ -93,13 +106,31 @@ async fn submit(
         .collect::<Result<_, _>>()
         .map_err(|error| invalid(error.to_string()))?;
     // A part that the token does not reach is refused alone, like one whose queue is full.
-    let denials: Vec<_> = parts.iter().map(|part| caller.may_publish_to(part.destination.as_ref()).err()).collect();
-    let allowed = parts.into_iter().zip(&denials).filter_map(|(part, denial)| denial.is_none().then_some(part));
+    let denials: Vec<_> = parts
+        .iter()
+        .map(|part| caller.may_publish_to(part.destination.as_ref()).err())
+        .collect();
+    let allowed = parts
+        .into_iter()
+        .zip(&denials)
+        .filter_map(|(part, denial)| denial.is_none().then_some(part));
     let parts = parse::parts(allowed.collect::<Vec<_>>()).map_err(invalid)?;
-    let committed = cluster.submit(&Command::Produce { producer, sequence, confirmed, parts }).await?;
+    let committed = cluster
+        .submit(&Command::Produce {
+            producer,
+            sequence,
+            confirmed,
+            parts,
+        })
+        .await?;
     Ok(Box::pin(async move {
         let mut results = results(committed.await?.1)?.into_iter();
-        let results = denials.into_iter().filter_map(|denial| denial.map(denied).or_else(|| results.next()));
-        Ok(ProduceResponse { sequence, results: results.collect() })
+        let results = denials
+            .into_iter()
+            .filter_map(|denial| denial.map(denied).or_else(|| results.next()));
+        Ok(ProduceResponse {
+            sequence,
+            results: results.collect(),
+        })
     }))
 }

@@ -30,7 +30,10 @@ fn parse_job(request: &StartJobRequest) -> Result<machine::JobKind, String> {
         JobKind::Purge => Ok(machine::JobKind::Purge),
         JobKind::Delete => Ok(machine::JobKind::Delete),
         JobKind::PurgeDead => Ok(machine::JobKind::PurgeDead(filter()?)),
-        JobKind::Redrive => Ok(machine::JobKind::Redrive(filter()?, parse::rate(request.rate.unwrap_or_default())?)),
+        JobKind::Redrive => Ok(machine::JobKind::Redrive(
+            filter()?,
+            parse::rate(request.rate.unwrap_or_default())?,
+        )),
     }
 }
 
@@ -51,16 +54,28 @@ impl QueueService for Api {
     async fn get_queue(&self, request: Request<GetQueueRequest>) -> Answer<GetQueueResponse> {
         let name = queue_name(self.admit(request)?.1.queue)?;
         let queue = self.0.read(|machine| machine.queue(&name)).await?;
-        Ok(Response::new(GetQueueResponse { queue: Some(render::queue(queue, self.0.clock.now())) }))
+        Ok(Response::new(GetQueueResponse {
+            queue: Some(render::queue(queue, self.0.clock.now())),
+        }))
     }
 
     async fn set_queue(&self, request: Request<SetQueueRequest>) -> Answer<SetQueueResponse> {
         let request = self.admit(request)?.1;
         let name = queue_name(request.queue)?;
         let change = parse::settings(request.settings.unwrap_or_default()).map_err(invalid)?;
-        self.0.act(request.request_id, Action::SetQueue { queue: name.clone(), change }).await?;
+        self.0
+            .act(
+                request.request_id,
+                Action::SetQueue {
+                    queue: name.clone(),
+                    change,
+                },
+            )
+            .await?;
         let queue = self.0.read_local(|machine| machine.queue(&name))?;
-        Ok(Response::new(SetQueueResponse { queue: Some(render::queue(queue, self.0.clock.now())) }))
+        Ok(Response::new(SetQueueResponse {
+            queue: Some(render::queue(queue, self.0.clock.now())),
+        }))
     }
 
     async fn peek_queue(&self, request: Request<PeekQueueRequest>) -> Answer<PeekQueueResponse> {
@@ -68,13 +83,25 @@ impl QueueService for Api {
         limits::check_count("messages to peek at", limit as usize, limits::PAGE_ITEMS).map_err(invalid)?;
         let (name, limit) = (queue_name(queue)?, if limit == 0 { DEFAULT_PEEK } else { limit });
         let views = self.0.read(|machine| machine.peek(&name, limit.into())).await?;
-        Ok(Response::new(PeekQueueResponse { messages: stored::with_bodies(&self.0, &views).await?.0 }))
+        Ok(Response::new(PeekQueueResponse {
+            messages: stored::with_bodies(&self.0, &views).await?.0,
+        }))
     }
 
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {
         let request = self.admit(request)?.1;
         let kind = parse_job(&request).map_err(invalid)?;
-        match self.0.act(request.request_id, Action::StartJob { queue: queue_name(request.queue)?, kind }).await? {
+        match self
+            .0
+            .act(
+                request.request_id,
+                Action::StartJob {
+                    queue: queue_name(request.queue)?,
+                    kind,
+                },
+            )
+            .await?
+        {
             Reply::Job(JobId(job_id)) => Ok(Response::new(StartJobResponse { job_id })),
             other => Err(unexpected(other)),
         }
@@ -88,9 +115,16 @@ impl QueueService for Api {
             async { while progress().is_some_and(|progress| !progress.finished) && applied.changed().await.is_ok() {} };
         let _ = tokio::time::timeout(JOB_WAIT, finished).await;
         let progress = progress().ok_or_else(|| {
-            with_reason(Code::NotFound, "UNKNOWN_JOB", "there is no such job, or it ended over a minute ago")
+            with_reason(
+                Code::NotFound,
+                "UNKNOWN_JOB",
+                "there is no such job, or it ended over a minute ago",
+            )
         })?;
-        Ok(Response::new(WaitJobResponse { messages: progress.messages, finished: progress.finished }))
+        Ok(Response::new(WaitJobResponse {
+            messages: progress.messages,
+            finished: progress.finished,
+        }))
     }
 
     async fn summarize_dead(&self, request: Request<SummarizeDeadRequest>) -> Answer<SummarizeDeadResponse> {
@@ -99,36 +133,80 @@ impl QueueService for Api {
     }
 
     async fn list_dead(&self, request: Request<ListDeadRequest>) -> Answer<ListDeadResponse> {
-        let ListDeadRequest { queue, filter, after_id } = self.admit(request)?.1;
-        stored::list_dead(&self.0, &queue_name(queue)?, parse::dead_filter(filter).map_err(invalid)?, after_id)
-            .await
-            .map(Response::new)
+        let ListDeadRequest {
+            queue,
+            filter,
+            after_id,
+        } = self.admit(request)?.1;
+        stored::list_dead(
+            &self.0,
+            &queue_name(queue)?,
+            parse::dead_filter(filter).map_err(invalid)?,
+            after_id,
+        )
+        .await
+        .map(Response::new)
     }
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
         let (caller, _) = self.admit(request)?;
-        let mut topics: Vec<Topic> =
-            self.0.read(|machine| Ok(machine.topics().map(|(name, queues)| Topic { name, queues }).collect())).await?;
+        let mut topics: Vec<Topic> = self
+            .0
+            .read(|machine| Ok(machine.topics().map(|(name, queues)| Topic { name, queues }).collect()))
+            .await?;
         topics.retain(|topic| caller.sees(&topic.name));
-        topics.iter_mut().for_each(|topic| topic.queues.retain(|queue| caller.sees(queue)));
+        topics
+            .iter_mut()
+            .for_each(|topic| topic.queues.retain(|queue| caller.sees(queue)));
         Ok(Response::new(ListTopicsResponse { topics }))
     }
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Answer<SubscribeResponse> {
-        let SubscribeRequest { request_id, topic, queue } = self.admit(request)?.1;
-        self.0.act(request_id, Action::Subscribe { topic: topic_name(topic)?, queue: queue_name(queue)? }).await?;
+        let SubscribeRequest {
+            request_id,
+            topic,
+            queue,
+        } = self.admit(request)?.1;
+        self.0
+            .act(
+                request_id,
+                Action::Subscribe {
+                    topic: topic_name(topic)?,
+                    queue: queue_name(queue)?,
+                },
+            )
+            .await?;
         Ok(Response::new(SubscribeResponse {}))
     }
 
     async fn unsubscribe(&self, request: Request<UnsubscribeRequest>) -> Answer<UnsubscribeResponse> {
-        let UnsubscribeRequest { request_id, topic, queue } = self.admit(request)?.1;
-        self.0.act(request_id, Action::Unsubscribe { topic: topic_name(topic)?, queue: queue_name(queue)? }).await?;
+        let UnsubscribeRequest {
+            request_id,
+            topic,
+            queue,
+        } = self.admit(request)?.1;
+        self.0
+            .act(
+                request_id,
+                Action::Unsubscribe {
+                    topic: topic_name(topic)?,
+                    queue: queue_name(queue)?,
+                },
+            )
+            .await?;
         Ok(Response::new(UnsubscribeResponse {}))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
         let DeleteTopicRequest { request_id, topic } = self.admit(request)?.1;
-        self.0.act(request_id, Action::DeleteTopic { topic: topic_name(topic)? }).await?;
+        self.0
+            .act(
+                request_id,
+                Action::DeleteTopic {
+                    topic: topic_name(topic)?,
+                },
+            )
+            .await?;
         Ok(Response::new(DeleteTopicResponse {}))
     }
 }

@@ -33,7 +33,10 @@ struct Waiting {
 
 impl Waiting {
     fn leave(&self) -> Command {
-        Command::Leave { worker: self.sender.worker, settlements: Vec::new() }
+        Command::Leave {
+            worker: self.sender.worker,
+            settlements: Vec::new(),
+        }
     }
 }
 
@@ -55,8 +58,16 @@ fn parse_receive(request: ReceiveRequest) -> Result<(machine::Attach, u32, Durat
         worker_id: rand::random(),
         attachment: ATTACHMENT,
         register: true,
-        name: if request.worker.is_empty() { DEFAULT_WORKER.to_owned() } else { request.worker },
-        lease_ms: if request.lease_ms == 0 { DEFAULT_LEASE_MS } else { request.lease_ms },
+        name: if request.worker.is_empty() {
+            DEFAULT_WORKER.to_owned()
+        } else {
+            request.worker
+        },
+        lease_ms: if request.lease_ms == 0 {
+            DEFAULT_LEASE_MS
+        } else {
+            request.lease_ms
+        },
         subscriptions: vec![request.subscription.unwrap_or_default()],
         received_token: 0,
     })?;
@@ -71,13 +82,22 @@ pub(super) async fn receive(
     let (attach, most, wait) = parse_receive(request).map_err(invalid)?;
     let (worker, renewal_interval, mut renewed) = (attach.worker, attach.lease / 3, Instant::now());
     let deadline = renewed + wait;
-    let mut waiting = Waiting { sender: Sender::new(cluster.clone(), &attach, 0), over: false };
+    let mut waiting = Waiting {
+        sender: Sender::new(cluster.clone(), &attach, 0),
+        over: false,
+    };
     cluster.commit(Command::Receive { attach, most }).await?;
     waiting.sender.listen();
     // To the caller, a registration that lapsed before it was given anything is a failure of the cluster.
     let retriable = |status: Status| unavailable(status.message());
     let granted = loop {
-        let granted = waiting.sender.read(0, u64::MAX).await.map_err(retriable)?.unwrap_or_default().deliveries;
+        let granted = waiting
+            .sender
+            .read(0, u64::MAX)
+            .await
+            .map_err(retriable)?
+            .unwrap_or_default()
+            .deliveries;
         if !granted.is_empty() || Instant::now() >= deadline {
             break granted;
         }
@@ -91,7 +111,10 @@ pub(super) async fn receive(
             }
         }
     };
-    let mut messages: Vec<_> = granted.into_iter().flat_map(|deliveries| with_receipts(worker, deliveries)).collect();
+    let mut messages: Vec<_> = granted
+        .into_iter()
+        .flat_map(|deliveries| with_receipts(worker, deliveries))
+        .collect();
     if messages.is_empty() {
         // Awaited, or the caller's next call could lose a message to this one.
         cluster.commit(waiting.leave()).await?;
@@ -125,13 +148,24 @@ async fn give_back_excess(
         abandoned: false,
     };
     if !excess.is_empty() {
-        cluster.commit(Command::Settle { worker, settlements: excess.iter().map(give_back).collect() }).await?;
+        cluster
+            .commit(Command::Settle {
+                worker,
+                settlements: excess.iter().map(give_back).collect(),
+            })
+            .await?;
     }
     Ok(())
 }
 
 fn with_receipts(worker: WorkerId, deliveries: Deliveries) -> impl Iterator<Item = Received> {
-    let Deliveries { first_token, first_id, attempt, messages, .. } = deliveries;
+    let Deliveries {
+        first_token,
+        first_id,
+        attempt,
+        messages,
+        ..
+    } = deliveries;
     messages.into_iter().zip(0..).map(move |(message, nth)| Received {
         receipt: format!("{:016x}-{:x}", worker.0, first_token + nth),
         id: first_id + nth,
@@ -143,12 +177,19 @@ fn with_receipts(worker: WorkerId, deliveries: Deliveries) -> impl Iterator<Item
 
 fn parse_receipt(receipt: &str) -> Result<(WorkerId, u64), Status> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let parsed = receipt.split_once('-').and_then(|(worker, token)| hex(worker).map(WorkerId).zip(hex(token)));
+    let parsed = receipt
+        .split_once('-')
+        .and_then(|(worker, token)| hex(worker).map(WorkerId).zip(hex(token)));
     parsed.ok_or_else(|| invalid("that is not a receipt from Receive"))
 }
 
 async fn renew(cluster: &Arc<Cluster>, worker: WorkerId) -> Result<(), Status> {
-    let again = machine::Attach { worker, attachment: ATTACHMENT, register: false, ..Default::default() };
+    let again = machine::Attach {
+        worker,
+        attachment: ATTACHMENT,
+        register: false,
+        ..Default::default()
+    };
     cluster.submit(&Command::Attach(again)).await?.await.map(drop)
 }
 
@@ -158,18 +199,43 @@ pub(super) async fn extend(cluster: &Arc<Cluster>, request: ExtendRequest) -> Re
 
 /// Returns whether every receipt was live.
 pub(super) async fn settle(cluster: &Arc<Cluster>, request: SettleRequest) -> Result<bool, Status> {
-    let SettleRequest { receipts, outcome, delay_ms, error, follow_ups } = request;
+    let SettleRequest {
+        receipts,
+        outcome,
+        delay_ms,
+        error,
+        follow_ups,
+    } = request;
     limits::check_count("receipts", receipts.len(), limits::PAGE_ITEMS).map_err(invalid)?;
-    let receipts: BTreeSet<_> = receipts.iter().map(|receipt| parse_receipt(receipt)).collect::<Result<_, _>>()?;
+    let receipts: BTreeSet<_> = receipts
+        .iter()
+        .map(|receipt| parse_receipt(receipt))
+        .collect::<Result<_, _>>()?;
     let worker = match (receipts.first(), receipts.last()) {
         (Some((first, _)), Some((last, _))) if first == last => *first,
         _ => return Err(invalid("give one receipt, or several from one Receive")),
     };
     let count = receipts.len() as u32;
-    let all = Settlement { count, outcome, delay_ms, error, follow_ups, ..Default::default() };
+    let all = Settlement {
+        count,
+        outcome,
+        delay_ms,
+        error,
+        follow_ups,
+        ..Default::default()
+    };
     let all = parse::settlements(vec![all]).map_err(invalid)?.remove(0);
-    let each =
-        receipts.into_iter().map(|(_, first_token)| machine::Settlement { first_token, count: 1, ..all.clone() });
-    let (_, reply) = cluster.submit(&Command::Settle { worker, settlements: each.collect() }).await?.await?;
+    let each = receipts.into_iter().map(|(_, first_token)| machine::Settlement {
+        first_token,
+        count: 1,
+        ..all.clone()
+    });
+    let (_, reply) = cluster
+        .submit(&Command::Settle {
+            worker,
+            settlements: each.collect(),
+        })
+        .await?
+        .await?;
     Ok(reply == Reply::Done)
 }

@@ -43,7 +43,14 @@ pub fn event((revision, event): (u64, &Event)) -> v1::LatchEvent {
         EventKind::Expired => v1::LatchEventKind::Expired,
         EventKind::Deleted => v1::LatchEventKind::Deleted,
     };
-    let Event { at, hold, by, reason, open, .. } = event.clone();
+    let Event {
+        at,
+        hold,
+        by,
+        reason,
+        open,
+        ..
+    } = event.clone();
     v1::LatchEvent {
         revision,
         at_unix_ms: at.0,
@@ -57,18 +64,42 @@ pub fn event((revision, event): (u64, &Event)) -> v1::LatchEvent {
 }
 
 pub fn drain(drain: Drain, running: Vec<Running>, now: Time) -> v1::Drain {
-    let running = running.into_iter().map(|Running { worker, consumer, queue, message, granted }| {
-        v1::RunningDelivery { worker, consumer, queue, message_id: message, running_ms: millis(now.since(granted)) }
-    });
-    let mut rendered = v1::Drain { running: running.collect(), ..Default::default() };
+    let running = running.into_iter().map(
+        |Running {
+             worker,
+             consumer,
+             queue,
+             message,
+             granted,
+         }| {
+            v1::RunningDelivery {
+                worker,
+                consumer,
+                queue,
+                message_id: message,
+                running_ms: millis(now.since(granted)),
+            }
+        },
+    );
+    let mut rendered = v1::Drain {
+        running: running.collect(),
+        ..Default::default()
+    };
     match drain {
         Drain::Waiting(in_flight) => (rendered.state, rendered.in_flight) = (v1::DrainState::Waiting.into(), in_flight),
         Drain::HoldLost(released) => {
             (rendered.state, rendered.released) = (v1::DrainState::HoldLost.into(), target(&released))
         }
         Drain::Ended(losses) => {
-            rendered.set_state(if losses.is_empty() { v1::DrainState::Drained } else { v1::DrainState::Lost });
-            for Loss { worker, at, deliveries, .. } in losses {
+            rendered.set_state(if losses.is_empty() {
+                v1::DrainState::Drained
+            } else {
+                v1::DrainState::Lost
+            });
+            for Loss {
+                worker, at, deliveries, ..
+            } in losses
+            {
                 rendered.losses.extend(deliveries.into_iter().map(
                     |(Subscribe { queue, consumer, .. }, deliveries)| v1::Loss {
                         worker: worker.clone(),
@@ -85,29 +116,59 @@ pub fn drain(drain: Drain, running: Vec<Running>, now: Time) -> v1::Drain {
 }
 
 pub fn part_result(reply: &PartReply) -> v1::PartResult {
-    let placements = reply.placements.iter().map(|Placement { queue, created, first_id, duplicates }| v1::Placement {
-        queue: queue.clone(),
-        created: *created,
-        first_id: *first_id,
-        duplicates: duplicates.iter().copied().collect(),
-    });
+    let placements = reply.placements.iter().map(
+        |Placement {
+             queue,
+             created,
+             first_id,
+             duplicates,
+         }| v1::Placement {
+            queue: queue.clone(),
+            created: *created,
+            first_id: *first_id,
+            duplicates: duplicates.iter().copied().collect(),
+        },
+    );
     let refusal = reply.refusal.as_ref().map(|refusal| {
         let (code, reason) = status::classify(refusal);
-        v1::Refusal { code: code.into(), reason: reason.to_owned(), message: refusal.to_string() }
+        v1::Refusal {
+            code: code.into(),
+            reason: reason.to_owned(),
+            message: refusal.to_string(),
+        }
     });
-    v1::PartResult { accepted: reply.accepted, placements: placements.collect(), refusal }
+    v1::PartResult {
+        accepted: reply.accepted,
+        placements: placements.collect(),
+        refusal,
+    }
 }
 
 pub fn queue(queue: QueueView, now: Time) -> v1::Queue {
-    let consumers = queue.consumers.into_iter().map(|ConsumerView { name, workers, in_flight, blocked_by }| {
-        v1::Consumer { name, workers, in_flight, blocked_by: blocked_by.into_iter().map(blocker).collect() }
-    });
+    let consumers = queue.consumers.into_iter().map(
+        |ConsumerView {
+             name,
+             workers,
+             in_flight,
+             blocked_by,
+         }| {
+            v1::Consumer {
+                name,
+                workers,
+                in_flight,
+                blocked_by: blocked_by.into_iter().map(blocker).collect(),
+            }
+        },
+    );
     let settings = v1::QueueSettings {
         max_attempts: Some(queue.settings.max_attempts.into()),
         backoff_ms: Some(millis(queue.settings.backoff)),
         max_backoff_ms: Some(millis(queue.settings.max_backoff)),
         max_in_flight: queue.settings.max_in_flight.map(Into::into),
-        rate: queue.settings.rate.map(|rate| v1::Rate { count: rate.count.into(), per_ms: millis(rate.per) }),
+        rate: queue.settings.rate.map(|rate| v1::Rate {
+            count: rate.count.into(),
+            per_ms: millis(rate.per),
+        }),
         max_messages: queue.settings.max_messages.map(Into::into),
         max_bytes: queue.settings.max_bytes.map(Into::into),
         ttl_ms: queue.settings.ttl.map(millis),
@@ -132,7 +193,11 @@ pub fn queue(queue: QueueView, now: Time) -> v1::Queue {
 
 fn blocker(blocker: Blocker) -> v1::Blocker {
     let kind = match blocker {
-        Blocker::Hold { target: latch, name, hold: each } => {
+        Blocker::Hold {
+            target: latch,
+            name,
+            hold: each,
+        } => {
             return v1::Blocker {
                 kind: v1::BlockerKind::Hold.into(),
                 target: target(&latch),
@@ -145,7 +210,10 @@ fn blocker(blocker: Blocker) -> v1::Blocker {
         Blocker::Rate => v1::BlockerKind::Rate,
         Blocker::Purge => v1::BlockerKind::Purge,
     };
-    v1::Blocker { kind: kind.into(), ..Default::default() }
+    v1::Blocker {
+        kind: kind.into(),
+        ..Default::default()
+    }
 }
 
 pub fn dead_reason(reason: Option<DeadReason>) -> v1::DeadReason {
@@ -188,14 +256,22 @@ pub fn pool_override((consumer, set): &(Option<String>, PoolOverride)) -> v1::Po
 
 pub fn pool(worker: WorkerView) -> v1::Pool {
     let override_of = |consumer| worker.override_of(consumer).map(pool_override);
-    let handlers = worker.subscriptions.iter().enumerate().map(|(index, subscription)| v1::PoolHandler {
-        consumer: subscription.consumer.clone(),
-        queue: subscription.queue.clone(),
-        latches: subscription.latches.iter().cloned().collect(),
-        r#use: worker.stats.as_ref().and_then(|stats| stats.handlers.get(index)).map(pool_use),
-        r#override: override_of(Some(&subscription.consumer)),
-        limits: worker.limits(Some(index)).map(pool_limits),
-    });
+    let handlers = worker
+        .subscriptions
+        .iter()
+        .enumerate()
+        .map(|(index, subscription)| v1::PoolHandler {
+            consumer: subscription.consumer.clone(),
+            queue: subscription.queue.clone(),
+            latches: subscription.latches.iter().cloned().collect(),
+            r#use: worker
+                .stats
+                .as_ref()
+                .and_then(|stats| stats.handlers.get(index))
+                .map(pool_use),
+            r#override: override_of(Some(&subscription.consumer)),
+            limits: worker.limits(Some(index)).map(pool_limits),
+        });
     let cpu = worker.stats.as_ref().and_then(|stats| stats.cpu);
     v1::Pool {
         attached: worker.attached,
@@ -203,13 +279,25 @@ pub fn pool(worker: WorkerView) -> v1::Pool {
         r#override: override_of(None),
         handlers: handlers.collect(),
         limits: worker.limits(None).map(pool_limits),
-        cpu: cpu.map(|Cpu { used_millicores, available_millicores }| v1::Cpu { used_millicores, available_millicores }),
+        cpu: cpu.map(
+            |Cpu {
+                 used_millicores,
+                 available_millicores,
+             }| v1::Cpu {
+                used_millicores,
+                available_millicores,
+            },
+        ),
         name: worker.name,
     }
 }
 
 fn pool_limits(PoolLimits { min, max, idle_timeout }: PoolLimits) -> v1::PoolLimits {
-    v1::PoolLimits { min, max, idle_timeout_ms: millis(idle_timeout) }
+    v1::PoolLimits {
+        min,
+        max,
+        idle_timeout_ms: millis(idle_timeout),
+    }
 }
 
 fn pool_use(used: &PoolUse) -> v1::PoolUse {

@@ -29,26 +29,60 @@ impl Sent {
     /// What is new in an outbox, if anything. An error is a token whose body is missing, and tells nothing.
     pub fn tell(&mut self, outbox: Outbox, bodies: Vec<Bytes>, confirmed: u64) -> Result<Option<WorkResponse>, u64> {
         let (mut bodies, mut deliveries) = (bodies.into_iter(), Vec::with_capacity(outbox.grants.len()));
-        for machine::Grant { subscription, first_token, ids, attempt, .. } in outbox.grants {
+        for machine::Grant {
+            subscription,
+            first_token,
+            ids,
+            attempt,
+            ..
+        } in outbox.grants
+        {
             let mut messages = Vec::with_capacity((ids.end - ids.start) as usize);
             for (token, body) in (first_token..first_token + (ids.end - ids.start)).zip(&mut bodies) {
                 messages.push(packed::contents(body).ok_or(token)?);
             }
             let (subscription, first_id) = (subscription.into(), ids.start);
-            deliveries.push(Deliveries { subscription, first_token, first_id, attempt, messages });
+            deliveries.push(Deliveries {
+                subscription,
+                first_token,
+                first_id,
+                attempt,
+                messages,
+            });
         }
 
-        let changed =
-            outbox.gates.iter().zip(0..).filter(|(gate, index)| self.gates.get(*index as usize) != Some(gate));
-        let gates: Vec<_> =
-            changed.map(|(gate, subscription)| Gate { subscription, closed: gate.closed, epoch: gate.epoch }).collect();
-        let overrides = (self.overrides.as_ref() != Some(&outbox.overrides))
-            .then(|| PoolOverrides { overrides: outbox.overrides.iter().map(render::pool_override).collect() });
+        let changed = outbox
+            .gates
+            .iter()
+            .zip(0..)
+            .filter(|(gate, index)| self.gates.get(*index as usize) != Some(gate));
+        let gates: Vec<_> = changed
+            .map(|(gate, subscription)| Gate {
+                subscription,
+                closed: gate.closed,
+                epoch: gate.epoch,
+            })
+            .collect();
+        let overrides = (self.overrides.as_ref() != Some(&outbox.overrides)).then(|| PoolOverrides {
+            overrides: outbox.overrides.iter().map(render::pool_override).collect(),
+        });
         let is_news =
             !deliveries.is_empty() || !gates.is_empty() || overrides.is_some() || self.confirmed != Some(confirmed);
-        let token = deliveries.last().map_or(self.token, |last| last.first_token + last.messages.len() as u64 - 1);
-        *self = Sent { token, confirmed: Some(confirmed), gates: outbox.gates, overrides: Some(outbox.overrides) };
-        Ok(is_news.then_some(WorkResponse { confirmed, gates, overrides, deliveries }))
+        let token = deliveries
+            .last()
+            .map_or(self.token, |last| last.first_token + last.messages.len() as u64 - 1);
+        *self = Sent {
+            token,
+            confirmed: Some(confirmed),
+            gates: outbox.gates,
+            overrides: Some(outbox.overrides),
+        };
+        Ok(is_news.then_some(WorkResponse {
+            confirmed,
+            gates,
+            overrides,
+            deliveries,
+        }))
     }
 }
 
@@ -63,8 +97,17 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(cluster: Arc<Cluster>, attach: &machine::Attach, received_token: u64) -> Sender {
-        let sent = Sent { token: received_token, ..Sent::default() };
-        Sender { cluster, worker: attach.worker, attachment: attach.attachment, woken: Arc::default(), sent }
+        let sent = Sent {
+            token: received_token,
+            ..Sent::default()
+        };
+        Sender {
+            cluster,
+            worker: attach.worker,
+            attachment: attach.attachment,
+            woken: Arc::default(),
+            sent,
+        }
     }
 
     /// Call once the attachment is applied here.
@@ -77,9 +120,15 @@ impl Sender {
     pub async fn read(&mut self, confirmed: u64, most_bytes: u64) -> Result<Option<WorkResponse>, Status> {
         let read = {
             let replica = self.cluster.state.lock();
-            replica.machine().outbox(self.worker, self.attachment, self.sent.token, most_bytes).map(|outbox| {
-                (replica.read_bodies(outbox.grants.iter().map(|grant| (grant.queue, grant.ids.clone()))), outbox)
-            })
+            replica
+                .machine()
+                .outbox(self.worker, self.attachment, self.sent.token, most_bytes)
+                .map(|outbox| {
+                    (
+                        replica.read_bodies(outbox.grants.iter().map(|grant| (grant.queue, grant.ids.clone()))),
+                        outbox,
+                    )
+                })
         };
         let (bodies, outbox) = read.map_err(|refusal| self.cluster.refused(&refusal))?;
         let bodies = bodies.finish().await.map_err(|error| self.cluster.fail(error))?;

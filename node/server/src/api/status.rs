@@ -74,10 +74,16 @@ pub(crate) fn refused(refusal: &Refusal, suggestion: Option<String>) -> Status {
         (Some(nearest), _) => format!("; did you mean {nearest}?"),
         (None, Refusal::NoSuchTarget(target)) => match target.kind {
             TargetKind::Queue => {
-                format!("; see `latchq queue list`, or make it with `latchq queue set {}`", target.name)
+                format!(
+                    "; see `latchq queue list`, or make it with `latchq queue set {}`",
+                    target.name
+                )
             }
             TargetKind::Named => {
-                format!("; see `latchq latch list`, or make it with `latchq latch create {}`", target.name)
+                format!(
+                    "; see `latchq latch list`, or make it with `latchq latch create {}`",
+                    target.name
+                )
             }
             _ => "; see `latchq pool list`".to_owned(),
         },

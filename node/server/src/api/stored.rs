@@ -17,7 +17,11 @@ const PAGE_BYTES: usize = 2 << 20;
 /// The messages with their bodies, and whether the page had room for them all.
 pub async fn with_bodies(cluster: &Cluster, views: &[MessagesView]) -> Result<(Vec<StoredMessage>, bool), Status> {
     let (mut messages, mut bytes) = (Vec::new(), 0);
-    for (view, id) in views.iter().flat_map(|view| view.ids.clone().map(move |id| (view, id))).collect::<Vec<_>>() {
+    for (view, id) in views
+        .iter()
+        .flat_map(|view| view.ids.clone().map(move |id| (view, id)))
+        .collect::<Vec<_>>()
+    {
         let read = cluster.state.lock().read_bodies([(view.queue, id..id + 1)]);
         let body = read.finish().await.map_err(|error| cluster.fail(error))?.remove(0);
         bytes += body.len();
@@ -46,8 +50,15 @@ pub async fn list_dead(
             resume_after => {
                 let (messages, whole) = with_bodies(cluster, &scan.found).await?;
                 let resume_after = resume_after.filter(|_| filter.limit != Some(0));
-                let next_after_id = if whole { resume_after } else { messages.last().map(|message| message.id) };
-                return Ok(ListDeadResponse { messages, next_after_id });
+                let next_after_id = if whole {
+                    resume_after
+                } else {
+                    messages.last().map(|message| message.id)
+                };
+                return Ok(ListDeadResponse {
+                    messages,
+                    next_after_id,
+                });
             }
         }
         tokio::task::yield_now().await;
@@ -70,8 +81,14 @@ pub async fn summarize_dead(cluster: &Cluster, queue: &str) -> Result<Vec<DeadGr
         next = scan.resume_after;
         tokio::task::yield_now().await;
     }
-    let mut groups: Vec<_> =
-        counts.into_iter().map(|((reason, error), count)| DeadGroup { reason: reason.into(), error, count }).collect();
+    let mut groups: Vec<_> = counts
+        .into_iter()
+        .map(|((reason, error), count)| DeadGroup {
+            reason: reason.into(),
+            error,
+            count,
+        })
+        .collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
     Ok(groups)
 }

@@ -38,11 +38,15 @@ impl WorkService for Api {
     }
 
     async fn extend(&self, request: Request<ExtendRequest>) -> Answer<ExtendResponse> {
-        receive::extend(&self.0, self.admit(request)?.1).await.map(|()| Response::new(ExtendResponse {}))
+        receive::extend(&self.0, self.admit(request)?.1)
+            .await
+            .map(|()| Response::new(ExtendResponse {}))
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
-        receive::settle(&self.0, self.admit(request)?.1).await.map(|settled| Response::new(SettleResponse { settled }))
+        receive::settle(&self.0, self.admit(request)?.1)
+            .await
+            .map(|settled| Response::new(SettleResponse { settled }))
     }
 
     async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
@@ -61,8 +65,16 @@ impl WorkService for Api {
     async fn leave(&self, request: Request<LeaveRequest>) -> Answer<LeaveResponse> {
         let request = self.admit(request)?.1;
         let settlements = parse::settlements(request.settlements).map_err(invalid)?;
-        let reply = self.0.commit(Command::Leave { worker: WorkerId(request.worker_id), settlements }).await?;
-        Ok(Response::new(LeaveResponse { settled: reply == machine::Reply::Done }))
+        let reply = self
+            .0
+            .commit(Command::Leave {
+                worker: WorkerId(request.worker_id),
+                settlements,
+            })
+            .await?;
+        Ok(Response::new(LeaveResponse {
+            settled: reply == machine::Reply::Done,
+        }))
     }
 }
 
@@ -82,14 +94,24 @@ impl Session {
         caller: Caller,
         mut requests: Streaming<WorkRequest>,
     ) -> Result<Session, Status> {
-        let Some(WorkRequest { request: Some(Said::Attach(attach)) }) = requests.message().await? else {
+        let Some(WorkRequest {
+            request: Some(Said::Attach(attach)),
+        }) = requests.message().await?
+        else {
             return Err(invalid("the first request must be an Attach"));
         };
         caller.may_subscribe(&attach.subscriptions)?;
         let (received_token, attach) = (attach.received_token, parse::attach(attach).map_err(invalid)?);
         // Made first, so that the worker is detached even if the stream is dropped during the commit.
         let sender = Sender::new(cluster.clone(), &attach, received_token);
-        let session = Session { sender, caller, attach, requests, reports: FuturesOrdered::new(), confirmed: 0 };
+        let session = Session {
+            sender,
+            caller,
+            attach,
+            requests,
+            reports: FuturesOrdered::new(),
+            confirmed: 0,
+        };
         cluster.commit(Command::Attach(session.attach.clone())).await?;
         session.sender.listen();
         Ok(session)
@@ -119,14 +141,21 @@ impl Session {
     async fn submit(&mut self, report: Report) -> Result<(), Status> {
         self.caller.may_settle(&report.settlements)?;
         let (cluster, sequence) = (self.sender.cluster.clone(), report.sequence);
-        let committed = cluster.submit(&Command::Report(parse::report(report, &self.attach).map_err(invalid)?)).await?;
-        self.reports.push_back(Box::pin(async move { cluster.applied(committed.await?.0).await.map(|()| sequence) }));
+        let committed = cluster
+            .submit(&Command::Report(parse::report(report, &self.attach).map_err(invalid)?))
+            .await?;
+        self.reports.push_back(Box::pin(async move {
+            cluster.applied(committed.await?.0).await.map(|()| sequence)
+        }));
         Ok(())
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.sender.part_with(Command::Detach { worker: self.attach.worker, attachment: self.attach.attachment });
+        self.sender.part_with(Command::Detach {
+            worker: self.attach.worker,
+            attachment: self.attach.attachment,
+        });
     }
 }

@@ -31,12 +31,18 @@ fn params(common_name: &str, names: Vec<String>, days: u32) -> Result<Certificat
 fn names_in(certificate: &Path) -> Option<Vec<String>> {
     let (_, pem) = x509_parser::pem::parse_x509_pem(read(certificate).ok()?.as_bytes()).ok()?;
     let parsed = pem.parse_x509().ok()?;
-    let names = parsed.subject_alternative_name().ok()??.value.general_names.iter().filter_map(|name| match *name {
-        GeneralName::DNSName(host) => Some(host.to_owned()),
-        GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
-        GeneralName::IPAddress(bytes) => Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string()),
-        _ => None,
-    });
+    let names = parsed
+        .subject_alternative_name()
+        .ok()??
+        .value
+        .general_names
+        .iter()
+        .filter_map(|name| match *name {
+            GeneralName::DNSName(host) => Some(host.to_owned()),
+            GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
+            GeneralName::IPAddress(bytes) => Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string()),
+            _ => None,
+        });
     Some(names.collect())
 }
 
@@ -49,7 +55,10 @@ pub fn init(dir: &Path, nodes: &[String], hosts: &[String], renew: bool) -> Resu
         .map_err(|error| Error(format!("cannot make {}: {error}", dir.display())))?;
     for (kept, lost) in [("ca.key", CA), ("admin.token", TOKENS), ("app.token", TOKENS)] {
         if dir.join(kept).exists() && !dir.join(lost).exists() {
-            return Err(Error(format!("{} has {kept} but no {lost}; copy {lost} there from a node", dir.display())));
+            return Err(Error(format!(
+                "{} has {kept} but no {lost}; copy {lost} there from a node",
+                dir.display()
+            )));
         }
     }
     let mut written = Vec::new();
@@ -60,14 +69,24 @@ pub fn init(dir: &Path, nodes: &[String], hosts: &[String], renew: bool) -> Resu
     };
 
     let mut authority = params("latchq CA", Vec::new(), CA_DAYS)?;
-    (authority.is_ca, authority.key_usages) =
-        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    (authority.is_ca, authority.key_usages) = (
+        IsCa::Ca(BasicConstraints::Constrained(0)),
+        vec![KeyUsagePurpose::KeyCertSign],
+    );
     if !dir.join(CA).exists() {
         let key = KeyPair::generate().map_err(Error::new)?;
         write_pair("ca", &key, authority.self_signed(&key).map_err(Error::new)?.pem())?;
     }
-    for node in nodes.iter().filter(|node| renew || !dir.join(format!("{node}.pem")).exists()) {
-        let no_key = |_| Error(format!("{} has no ca.key, so it cannot issue a certificate for {node}", dir.display()));
+    for node in nodes
+        .iter()
+        .filter(|node| renew || !dir.join(format!("{node}.pem")).exists())
+    {
+        let no_key = |_| {
+            Error(format!(
+                "{} has no ca.key, so it cannot issue a certificate for {node}",
+                dir.display()
+            ))
+        };
         let signer = KeyPair::from_pem(&read(&dir.join("ca.key")).map_err(no_key)?).map_err(Error::new)?;
         let names = [PEER_NAME, "localhost", "127.0.0.1", "::1", node]
             .map(str::to_owned)
@@ -78,7 +97,10 @@ pub fn init(dir: &Path, nodes: &[String], hosts: &[String], renew: bool) -> Resu
         own.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         own.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(Error::new)?;
-        let certificate = own.signed_by(&key, &Issuer::from_params(&authority, signer)).map_err(Error::new)?.pem();
+        let certificate = own
+            .signed_by(&key, &Issuer::from_params(&authority, signer))
+            .map_err(Error::new)?
+            .pem();
         write_pair(node, &key, certificate)?;
     }
     if !dir.join(TOKENS).exists() {

@@ -48,17 +48,27 @@ pub(crate) fn is_a_nodes(certificate: &CertificateDer<'_>) -> bool {
 
 fn expiry(certificate: &CertificateDer<'_>) -> Option<Time> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(Time(u64::try_from(parsed.validity().not_after.timestamp()).ok()? * 1000))
+    Some(Time(
+        u64::try_from(parsed.validity().not_after.timestamp()).ok()? * 1000,
+    ))
 }
 
 fn read_files(dir: &Path, node: &str) -> Result<[String; 3], Error> {
-    Ok([read(&dir.join(CA))?, read(&dir.join(format!("{node}.pem")))?, read(&dir.join(format!("{node}.key")))?])
+    Ok([
+        read(&dir.join(CA))?,
+        read(&dir.join(format!("{node}.pem")))?,
+        read(&dir.join(format!("{node}.key")))?,
+    ])
 }
 
 impl Tls {
     fn new(files: [String; 3], dir: &Path, node: &str) -> Result<Arc<Tls>, Error> {
-        let unusable =
-            |cause| Error(format!("cannot use {node}.pem, {node}.key and {CA} in {}: {cause}", dir.display()));
+        let unusable = |cause| {
+            Error(format!(
+                "cannot use {node}.pem, {node}.key and {CA} in {}: {cause}",
+                dir.display()
+            ))
+        };
         Tls::parse(files).map(Arc::new).map_err(unusable)
     }
 
@@ -70,7 +80,10 @@ impl Tls {
         // The parser's own error may quote the key.
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .map_err(|_| "the key is not an unencrypted PEM private key")?;
-        #[expect(deprecated, reason = "ring lacks only post-quantum key exchange, and needs no long C build")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks only post-quantum key exchange, and needs no long C build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
 
@@ -81,12 +94,18 @@ impl Tls {
             return Err(format!("the certificate lacks the DNS name {PEER_NAME}").into());
         }
         let last_ca = certificates(ca)?.iter().filter_map(expiry).max();
-        let expires = chain.iter().filter_map(expiry).chain(last_ca).min().ok_or("the certificate has no dates")?;
+        let expires = chain
+            .iter()
+            .filter_map(expiry)
+            .chain(last_ca)
+            .min()
+            .ok_or("the certificate has no dates")?;
         let server = |verifier, protocols: &[&[u8]]| {
             let builder =
                 ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-            let mut config =
-                builder.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), private.clone_key())?;
+            let mut config = builder
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain.clone(), private.clone_key())?;
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
             Ok::<_, rustls::Error>(Arc::new(config))
         };
@@ -112,8 +131,13 @@ impl Credentials {
             tracing::warn!("any user can read {}; chmod 600 it", key.display());
         }
         let own = Token::generate(node, &[Role::Operate], &[]);
-        let credentials =
-            Credentials { dir: dir.to_owned(), node: node.to_owned(), own, tls, tokens: watch::Sender::default() };
+        let credentials = Credentials {
+            dir: dir.to_owned(),
+            node: node.to_owned(),
+            own,
+            tls,
+            tokens: watch::Sender::default(),
+        };
         credentials.reload_tokens()?;
         Ok(Arc::new(credentials))
     }

@@ -68,7 +68,15 @@ impl Token {
     pub(crate) fn generate(name: &str, roles: &[Role], prefixes: &[String]) -> (Token, String) {
         let secret = format!("lq_{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()));
         let sha256 = hash(&secret);
-        (Token { name: name.to_owned(), roles: roles.to_vec(), prefixes: prefixes.to_vec(), sha256 }, secret)
+        (
+            Token {
+                name: name.to_owned(),
+                roles: roles.to_vec(),
+                prefixes: prefixes.to_vec(),
+                sha256,
+            },
+            secret,
+        )
     }
 }
 
@@ -86,19 +94,34 @@ pub fn tokens(dir: &Path) -> Result<Vec<Token>, Error> {
 fn change(dir: &Path, change: impl FnOnce(&mut Vec<Token>) -> Result<(), Error>) -> Result<(), Error> {
     let locked = std::fs::File::open(dir).and_then(|directory| directory.lock().map(|()| directory));
     let _locked = locked.map_err(|error| Error(format!("cannot open {}: {error}", dir.display())))?;
-    let mut all = if dir.join(TOKENS).exists() { tokens(dir)? } else { Vec::new() };
+    let mut all = if dir.join(TOKENS).exists() {
+        tokens(dir)?
+    } else {
+        Vec::new()
+    };
     change(&mut all)?;
-    write_private(&dir.join(TOKENS), &(serde_json::to_string_pretty(&all).map_err(Error::new)? + "\n"))
+    write_private(
+        &dir.join(TOKENS),
+        &(serde_json::to_string_pretty(&all).map_err(Error::new)? + "\n"),
+    )
 }
 
 /// Makes a token, and returns the file that holds its secret.
 pub fn add_token(dir: &Path, name: &str, roles: &[Role], prefixes: &[String]) -> Result<PathBuf, Error> {
     check_file_name("token", name)?;
-    prefixes.iter().try_for_each(|prefix| latchq_limits::check_name("prefix", prefix)).map_err(Error)?;
-    let ((token, secret), path) = (Token::generate(name, roles, prefixes), dir.join(format!("{name}.token")));
+    prefixes
+        .iter()
+        .try_for_each(|prefix| latchq_limits::check_name("prefix", prefix))
+        .map_err(Error)?;
+    let ((token, secret), path) = (
+        Token::generate(name, roles, prefixes),
+        dir.join(format!("{name}.token")),
+    );
     change(dir, |all| {
         if all.iter().any(|other| other.name == name) {
-            return Err(Error(format!("there is a token called {name}; revoke it first, or choose another name")));
+            return Err(Error(format!(
+                "there is a token called {name}; revoke it first, or choose another name"
+            )));
         }
         all.push(token);
         write_private(&path, &(secret + "\n"))
@@ -110,8 +133,9 @@ pub fn add_token(dir: &Path, name: &str, roles: &[Role], prefixes: &[String]) ->
 pub fn revoke_token(dir: &Path, name: &str) -> Result<(), Error> {
     change(dir, |all| {
         let nearest = latchq_limits::nearest(name, all.iter().map(|token| token.name.as_str()));
-        let advice =
-            nearest.map_or("see `latchq credentials list`".to_owned(), |nearest| format!("did you mean {nearest}?"));
+        let advice = nearest.map_or("see `latchq credentials list`".to_owned(), |nearest| {
+            format!("did you mean {nearest}?")
+        });
         let at = all
             .iter()
             .position(|token| token.name == name)

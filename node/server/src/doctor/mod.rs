@@ -34,7 +34,12 @@ impl Report {
             return;
         }
         let (kind, severity, subject) = (kind.into(), severity.into(), subject.to_owned());
-        let mut finding = Finding { kind, severity, subject, ..Default::default() };
+        let mut finding = Finding {
+            kind,
+            severity,
+            subject,
+            ..Default::default()
+        };
         describe(&mut finding);
         response.findings.push(finding);
     }
@@ -57,7 +62,10 @@ pub(crate) async fn diagnose(
                 holds::check(&mut report, cluster, hold_age.unwrap_or(HOLD_AGE));
                 pools::check(&mut report, &trends, &workers);
             }
-            report.response.findings.sort_by_key(|finding| (-finding.severity, finding.kind));
+            report
+                .response
+                .findings
+                .sort_by_key(|finding| (-finding.severity, finding.kind));
             report.response
         })
         .await
@@ -71,7 +79,10 @@ fn span(duration: Duration) -> String {
 
 /// The start of a command that changes a pool, or one consumer in it.
 fn pool_set(worker: &str, consumer: Option<&str>) -> String {
-    format!("latchq pool set {worker}{}", consumer.map(|name| format!(" --consumer {name}")).unwrap_or_default())
+    format!(
+        "latchq pool set {worker}{}",
+        consumer.map(|name| format!(" --consumer {name}")).unwrap_or_default()
+    )
 }
 
 fn start_worker(queue: &str) -> String {

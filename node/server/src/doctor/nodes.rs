@@ -32,30 +32,63 @@ pub(super) fn check(report: &mut Report, cluster: &Cluster, status: &GetStatusRe
 
 fn check_quorum(report: &mut Report, cluster: &Cluster, status: &GetStatusResponse) {
     let voters = cluster.metrics().membership_config.voter_ids().count();
-    let up = status.nodes.iter().filter(|node| matches!(node.role(), Role::Leader | Role::Follower)).count();
-    let down: Vec<_> = status.nodes.iter().filter(|node| node.role() == Role::Unreachable).collect();
-    let (majority, names) = (voters / 2 + 1, down.iter().map(|node| &*node.name).collect::<Vec<_>>().join(" and "));
+    let up = status
+        .nodes
+        .iter()
+        .filter(|node| matches!(node.role(), Role::Leader | Role::Follower))
+        .count();
+    let down: Vec<_> = status
+        .nodes
+        .iter()
+        .filter(|node| node.role() == Role::Unreachable)
+        .collect();
+    let (majority, names) = (
+        voters / 2 + 1,
+        down.iter().map(|node| &*node.name).collect::<Vec<_>>().join(" and "),
+    );
     let own = &cluster.config.name;
     let (kind, severity, summary) = match (&status.leader, up > majority, down.is_empty()) {
-        (None, ..) => (Kind::NoQuorum, Severity::Critical, format!("Node {own} has no quorum, so its calls fail.")),
+        (None, ..) => (
+            Kind::NoQuorum,
+            Severity::Critical,
+            format!("Node {own} has no quorum, so its calls fail."),
+        ),
         (_, true, true) => return,
-        (_, true, false) => (Kind::NodeDown, Severity::Warning, format!("The cluster cannot reach {names}.")),
+        (_, true, false) => (
+            Kind::NodeDown,
+            Severity::Warning,
+            format!("The cluster cannot reach {names}."),
+        ),
         (_, false, false) => (
             Kind::NoSpareNode,
             Severity::Warning,
             format!("The cluster cannot lose another node: it cannot reach {names}."),
         ),
         (_, false, true) => {
-            let summary = format!("The cluster cannot lose a node: it has {}.", counted(voters as u64, "voter"));
-            (Kind::NoSpareNode, if voters == 1 { Severity::Tip } else { Severity::Warning }, summary)
+            let summary = format!(
+                "The cluster cannot lose a node: it has {}.",
+                counted(voters as u64, "voter")
+            );
+            (
+                Kind::NoSpareNode,
+                if voters == 1 { Severity::Tip } else { Severity::Warning },
+                summary,
+            )
         }
     };
     report.add(kind, severity, "", |it| {
-        let roles: Vec<_> = status.nodes.iter().map(|node| format!("{}: {}", node.name, node.role().word())).collect();
+        let roles: Vec<_> = status
+            .nodes
+            .iter()
+            .map(|node| format!("{}: {}", node.name, node.role().word()))
+            .collect();
         it.summary = summary;
         it.evidence = match voters {
             0 => vec![format!("{own} is empty, and has not joined a cluster yet")],
-            _ => vec![format!("{up} of {voters} voters answer, and a majority is {majority}"), roles.join(", ")],
+            _ => vec![
+                format!("{up} of {voters} voters answer, and a majority is {majority}"),
+                roles.join(", "),
+            ],
         };
         it.commands = down.iter().map(|node| start_command(cluster, status, node)).collect();
         let (advice, command) = match kind {
@@ -64,7 +97,10 @@ fn check_quorum(report: &mut Report, cluster: &Cluster, status: &GetStatusRespon
             _ if cluster.config.is_alone() => {
                 ("Keep backups, or restore one on three nodes.", "backup FILE".to_owned())
             }
-            _ => ("Run three nodes.", format!("node --name NAME --dir DIR --join {}", cluster.own.address)),
+            _ => (
+                "Run three nodes.",
+                format!("node --name NAME --dir DIR --join {}", cluster.own.address),
+            ),
         };
         it.advice = advice.to_owned();
         it.commands.push(format!("latchq {command}"));
@@ -73,21 +109,34 @@ fn check_quorum(report: &mut Report, cluster: &Cluster, status: &GetStatusRespon
 
 /// As far as this node can tell from its own flags.
 fn start_command(cluster: &Cluster, status: &GetStatusResponse, Node { name, address, .. }: &Node) -> String {
-    let peers: Vec<_> = status.nodes.iter().map(|node| format!("{}={}", node.name, node.address)).collect();
+    let peers: Vec<_> = status
+        .nodes
+        .iter()
+        .map(|node| format!("{}={}", node.name, node.address))
+        .collect();
     let (peers, port) = (peers.join(","), address.rsplit(':').next().unwrap_or_default());
     let listen = match cluster.config.peer_listen.ip().is_unspecified() {
         true => format!("0.0.0.0:{port}"),
         false => address.clone(),
     };
-    let credentials = if cluster.credentials.is_some() { " --credentials CREDENTIALS" } else { "" };
+    let credentials = if cluster.credentials.is_some() {
+        " --credentials CREDENTIALS"
+    } else {
+        ""
+    };
     format!("latchq node --name {name} --dir DIR --listen ADDR --peer-listen {listen} --peers {peers}{credentials}")
 }
 
 fn check_lag(report: &mut Report, node: &Node) {
-    let Some(lag) = node.lag.filter(|lag| *lag > CAUGHT_UP_ENTRIES) else { return };
+    let Some(lag) = node.lag.filter(|lag| *lag > CAUGHT_UP_ENTRIES) else {
+        return;
+    };
     report.add(Kind::FollowerLags, Severity::Warning, &node.name, |it| {
         it.summary = format!("Node {} lags the leader by {lag} log entries.", node.name);
-        it.evidence = vec![format!("it is {}; up to {CAUGHT_UP_ENTRIES} counts as caught up", node.role().word())];
+        it.evidence = vec![format!(
+            "it is {}; up to {CAUGHT_UP_ENTRIES} counts as caught up",
+            node.role().word()
+        )];
         it.advice =
             "Stop no other node until it has caught up. If it does not, look at its disk and its network.".to_owned();
         it.commands = vec!["latchq status --watch".to_owned()];
@@ -95,21 +144,40 @@ fn check_lag(report: &mut Report, node: &Node) {
 }
 
 fn check_disk(report: &mut Report, cluster: &Cluster, node: &Node, blocks_publishes: bool) {
-    let Some((free, reserve)) = node.free_bytes.zip(node.reserve_bytes) else { return };
+    let Some((free, reserve)) = node.free_bytes.zip(node.reserve_bytes) else {
+        return;
+    };
     if free / 2 >= reserve && !blocks_publishes {
         return;
     }
-    let severity = if blocks_publishes { Severity::Critical } else { Severity::Warning };
+    let severity = if blocks_publishes {
+        Severity::Critical
+    } else {
+        Severity::Warning
+    };
     report.add(Kind::DiskLow, severity, &node.name, |it| {
-        let state = if blocks_publishes { "down to its reserve, so publishes are refused" } else { "near its reserve" };
+        let state = if blocks_publishes {
+            "down to its reserve, so publishes are refused"
+        } else {
+            "near its reserve"
+        };
         it.summary = format!("The disk of node {} is {state}.", node.name);
-        it.evidence = vec![format!("{} is free, and publishes stop at {}", ByteSize(free), ByteSize(reserve))];
+        it.evidence = vec![format!(
+            "{} is free, and publishes stop at {}",
+            ByteSize(free),
+            ByteSize(reserve)
+        )];
         it.advice = "Free space on that disk or enlarge it, or work off or purge the largest queue.".to_owned();
         let replica = cluster.state.lock();
-        let largest = replica.machine().queue_counts().map(|(_, name, counts)| (counts.bytes, name)).max();
+        let largest = replica
+            .machine()
+            .queue_counts()
+            .map(|(_, name, counts)| (counts.bytes, name))
+            .max();
         it.commands = vec![match largest.filter(|(bytes, _)| *bytes > 0) {
             Some((bytes, queue)) => {
-                it.evidence.push(format!("the largest queue is {queue}, with {}", ByteSize(bytes)));
+                it.evidence
+                    .push(format!("the largest queue is {queue}, with {}", ByteSize(bytes)));
                 format!("latchq queue show {queue}")
             }
             None => "latchq status --watch".to_owned(),
@@ -118,17 +186,32 @@ fn check_disk(report: &mut Report, cluster: &Cluster, node: &Node, blocks_publis
 }
 
 fn check_certificate(report: &mut Report, node: &Node) {
-    let Some(expires) = node.certificate_expires_unix_ms else { return };
+    let Some(expires) = node.certificate_expires_unix_ms else {
+        return;
+    };
     let days = Time(expires).since(wall_time()).as_secs() / DAY.as_secs();
     if days >= CERTIFICATE_WARNING_DAYS {
         return;
     }
-    let severity = if days < CERTIFICATE_CRITICAL_DAYS { Severity::Critical } else { Severity::Warning };
+    let severity = if days < CERTIFICATE_CRITICAL_DAYS {
+        Severity::Critical
+    } else {
+        Severity::Warning
+    };
     report.add(Kind::CertificateExpires, severity, &node.name, |it| {
-        it.summary = format!("The certificate of node {} has {} left.", node.name, counted(days, "whole day"));
-        it.evidence =
-            vec![format!("it, or its CA, is valid until {}; then peers and clients refuse it", moment(expires))];
+        it.summary = format!(
+            "The certificate of node {} has {} left.",
+            node.name,
+            counted(days, "whole day")
+        );
+        it.evidence = vec![format!(
+            "it, or its CA, is valid until {}; then peers and clients refuse it",
+            moment(expires)
+        )];
         it.advice = "Renew it where ca.key is, and copy the files over. No restart is needed.".to_owned();
-        it.commands = vec![format!("latchq credentials init CREDENTIALS --renew --nodes {}", node.name)];
+        it.commands = vec![format!(
+            "latchq credentials init CREDENTIALS --renew --nodes {}",
+            node.name
+        )];
     });
 }

@@ -18,8 +18,13 @@ const ENOUGH_SECONDS: Second = 3600;
 
 pub(super) fn check(report: &mut Report, trends: &Trends, workers: &[WorkerView]) {
     for worker in workers {
-        let Some((stats, pool)) = worker.stats.as_ref().zip(worker.limits(None)) else { continue };
-        let watched = trends.handlers.get(&(worker.id, 0)).map_or(0, |trend| trends.now - trend.first_seen);
+        let Some((stats, pool)) = worker.stats.as_ref().zip(worker.limits(None)) else {
+            continue;
+        };
+        let watched = trends
+            .handlers
+            .get(&(worker.id, 0))
+            .map_or(0, |trend| trends.now - trend.first_seen);
         check_min(report, worker, None, &stats.pool, pool, watched);
         let mut minimums = 0;
         for (index, (used, subscription)) in stats.handlers.iter().zip(&worker.subscriptions).enumerate() {
@@ -45,7 +50,11 @@ fn check_minimums(report: &mut Report, name: &str, minimums: u64, max: u32) {
             it.summary = format!("The handlers of worker {name} have minimums that its pool cannot hold.");
             it.evidence = vec![format!("they add up to {minimums}, and the pool's max of {max} holds")];
             it.advice = "Raise the pool's max, or lower the minimums.".to_owned();
-            it.commands = vec![format!("{} --max {}", pool_set(name, None), minimums.min(limits::POOL_SIZE.into()))];
+            it.commands = vec![format!(
+                "{} --max {}",
+                pool_set(name, None),
+                minimums.min(limits::POOL_SIZE.into())
+            )];
         });
     }
 }
@@ -64,7 +73,10 @@ fn check_min(
         report.add(Kind::MinUnused, Severity::Tip, &worker.name, |it| {
             it.summary = format!("{} never uses its min of {min}.", whose(worker, consumer));
             let handled = counted(used.handled, "message");
-            it.evidence = vec![format!("it has handled {handled}, and at most {} at once", used.peak_busy)];
+            it.evidence = vec![format!(
+                "it has handled {handled}, and at most {} at once",
+                used.peak_busy
+            )];
             it.advice = "Lower the min to save memory. The pool still grows when it needs to.".to_owned();
             it.commands = vec![format!("{} --min {enough}", pool_set(&worker.name, consumer))];
         });
@@ -79,21 +91,51 @@ fn check_churn(
     used: &PoolUse,
     own: PoolLimits,
 ) {
-    let Some(trend) = trends.handlers.get(&(worker.id, index)) else { return };
+    let Some(trend) = trends.handlers.get(&(worker.id, index)) else {
+        return;
+    };
     // What happened under other limits says nothing of these.
     let returns: Vec<_> = trend.churn.returns.iter().filter(|it| it.limits == own).collect();
-    let Some(longest) = returns.iter().map(|it| it.away).max().filter(|_| returns.len() >= RETURNS) else { return };
-    let (longest, consumer) =
-        (Duration::from_secs(longest.into()), Some(worker.subscriptions[index].consumer.as_str()));
+    let Some(longest) = returns
+        .iter()
+        .map(|it| it.away)
+        .max()
+        .filter(|_| returns.len() >= RETURNS)
+    else {
+        return;
+    };
+    let (longest, consumer) = (
+        Duration::from_secs(longest.into()),
+        Some(worker.subscriptions[index].consumer.as_str()),
+    );
     report.add(Kind::PoolChurns, Severity::Tip, &worker.name, |it| {
-        it.summary = format!("{} keeps retiring instances that it soon needs again.", whose(worker, consumer));
-        let (times, over) = (returns.len(), span(Duration::from_secs((trends.now - returns[0].at).into())));
+        it.summary = format!(
+            "{} keeps retiring instances that it soon needs again.",
+            whose(worker, consumer)
+        );
+        let (times, over) = (
+            returns.len(),
+            span(Duration::from_secs((trends.now - returns[0].at).into())),
+        );
         it.evidence = vec![
-            format!("{times} times in {over}, one was created within {} of an idle timeout", span(longest)),
-            format!("in all, {} were created and {} timed out", used.created, used.idle_timeouts),
+            format!(
+                "{times} times in {over}, one was created within {} of an idle timeout",
+                span(longest)
+            ),
+            format!(
+                "in all, {} were created and {} timed out",
+                used.created, used.idle_timeouts
+            ),
         ];
-        it.advice = format!("Raise the idle timeout from {}, or the min to {}.", span(own.idle_timeout), used.peak);
+        it.advice = format!(
+            "Raise the idle timeout from {}, or the min to {}.",
+            span(own.idle_timeout),
+            used.peak
+        );
         let seconds = (2 * (own.idle_timeout + longest)).min(limits::DURATION).as_secs();
-        it.commands = vec![format!("{} --idle-timeout {seconds}s", pool_set(&worker.name, consumer))];
+        it.commands = vec![format!(
+            "{} --idle-timeout {seconds}s",
+            pool_set(&worker.name, consumer)
+        )];
     });
 }

@@ -19,22 +19,34 @@ pub(super) fn check(report: &mut Report, cluster: &Cluster, trends: &Trends, wor
         .map(|(id, name, counts)| (id, name.to_owned(), counts))
         .collect();
     queues.sort_by_key(|(.., counts)| Reverse(counts.dead));
-    queues.iter().for_each(|(id, name, counts)| check_dead(report, trends, *id, name, counts));
+    queues
+        .iter()
+        .for_each(|(id, name, counts)| check_dead(report, trends, *id, name, counts));
 
     queues.sort_by_key(|(.., counts)| Reverse(counts.ready));
     let handlers = sizing::handlers_by_queue(workers);
     for (id, name, counts) in queues.iter().take_while(|(.., counts)| counts.ready > 0) {
-        let Ok(queue) = cluster.state.lock().machine().queue(name) else { continue };
+        let Ok(queue) = cluster.state.lock().machine().queue(name) else {
+            continue;
+        };
         if !queue.blocked_by.contains(&Blocker::NoWorker) {
-            sizing::check(report, trends, *id, &queue, handlers.get(name.as_str()).map_or(&[], Vec::as_slice));
+            sizing::check(
+                report,
+                trends,
+                *id,
+                &queue,
+                handlers.get(name.as_str()).map_or(&[], Vec::as_slice),
+            );
         } else if counts.in_flight == 0 && trends.rate(*id, UNARY_GAP, |flow| flow.done) == 0.0 {
             report.add(Kind::NoWorker, Severity::Warning, name, |it| {
                 it.summary = format!("Queue {name} has {} and no worker.", counted(counts.ready, "message"));
                 let waited = queue.oldest.map(|since| span(cluster.clock.now().since(since)));
-                it.evidence.extend(waited.map(|waited| format!("the oldest has waited {waited}")));
+                it.evidence
+                    .extend(waited.map(|waited| format!("the oldest has waited {waited}")));
                 let names = handlers.keys().copied().filter(|other| other != name);
                 let nearest = latchq_limits::nearest(name, names);
-                it.evidence.extend(nearest.map(|other| format!("a queue with a similar name has a worker: {other}")));
+                it.evidence
+                    .extend(nearest.map(|other| format!("a queue with a similar name has a worker: {other}")));
                 it.advice = "Start a worker for it.".to_owned();
                 it.commands = vec![start_worker(name)];
             });
@@ -43,15 +55,25 @@ pub(super) fn check(report: &mut Report, cluster: &Cluster, trends: &Trends, wor
 }
 
 fn check_dead(report: &mut Report, trends: &Trends, id: QueueId, name: &str, counts: &QueueCounts) {
-    let Some(flows) = trends.queues.get(&id).filter(|_| counts.dead > 0) else { return };
+    let Some(flows) = trends.queues.get(&id).filter(|_| counts.dead > 0) else {
+        return;
+    };
     // From the low point, so that a redrive hides no new deaths.
     let lows = (trends.ago(KEPT)..=trends.now).filter_map(|second| Some((flows.at(second)?.dead, Reverse(second))));
-    let Some((fewest, Reverse(since))) = lows.min().filter(|(fewest, _)| *fewest < counts.dead) else { return };
+    let Some((fewest, Reverse(since))) = lows.min().filter(|(fewest, _)| *fewest < counts.dead) else {
+        return;
+    };
     report.add(Kind::DeadLettersGrow, Severity::Warning, name, |it| {
         it.summary = format!("The dead letters of queue {name} are growing.");
         let (new, seconds) = (counted(counts.dead - fewest, "message"), trends.now - since + 1);
-        it.evidence = vec![format!("{new} died in the last {seconds}s, which makes {} in all", counts.dead)];
+        it.evidence = vec![format!(
+            "{new} died in the last {seconds}s, which makes {} in all",
+            counts.dead
+        )];
         it.advice = "See what they died of, mend that, and send them round again.".to_owned();
-        it.commands = vec![format!("latchq dead summary {name}"), format!("latchq dead redrive {name}")];
+        it.commands = vec![
+            format!("latchq dead summary {name}"),
+            format!("latchq dead redrive {name}"),
+        ];
     });
 }

@@ -36,7 +36,10 @@ pub(super) fn handlers_by_queue(workers: &[WorkerView]) -> BTreeMap<&str, Vec<Ha
         let Some(stats) = &worker.stats else { continue };
         let reported = worker.subscriptions.iter().enumerate().take(stats.handlers.len());
         for (index, subscription) in reported.filter(|(index, _)| worker.open[*index]) {
-            by_queue.entry(subscription.queue.as_str()).or_default().push(Handler { worker, stats, index });
+            by_queue
+                .entry(subscription.queue.as_str())
+                .or_default()
+                .push(Handler { worker, stats, index });
         }
     }
     by_queue
@@ -49,59 +52,97 @@ impl Handler<'_> {
 
     /// The instances that the pool's other handlers are using.
     fn others(&self) -> u32 {
-        self.stats.pool.busy.saturating_sub(self.stats.handlers[self.index].busy)
+        self.stats
+            .pool
+            .busy
+            .saturating_sub(self.stats.handlers[self.index].busy)
     }
 
     /// How many it can run at once. Its busy count would not do: that dips between messages.
     fn slots(&self) -> u32 {
-        self.max(Some(self.index)).min(self.max(None).saturating_sub(self.others())).max(1)
+        self.max(Some(self.index))
+            .min(self.max(None).saturating_sub(self.others()))
+            .max(1)
     }
 
     /// The worker's use of CPU, if it has all that there is and this handler is what uses it.
     fn exhausted_cpu(&self) -> Option<Cpu> {
-        self.stats.cpu.filter(|Cpu { used_millicores: used, available_millicores: available }| {
-            let is_all = f64::from(*used) >= EXHAUSTED * f64::from(*available);
-            is_all && *used >= COMPUTING_MILLICORES && self.others() <= self.slots() / 4
-        })
+        self.stats.cpu.filter(
+            |Cpu {
+                 used_millicores: used,
+                 available_millicores: available,
+             }| {
+                let is_all = f64::from(*used) >= EXHAUSTED * f64::from(*available);
+                is_all && *used >= COMPUTING_MILLICORES && self.others() <= self.slots() / 4
+            },
+        )
     }
 
     /// How many messages it handled in the window and how long they took, or failing any, since it started.
     fn work(&self, trends: &Trends, window: Second) -> (u64, Duration) {
         let used = &self.stats.handlers[self.index];
-        let then = trends.handlers.get(&(self.worker.id, self.index)).and_then(|it| it.work.at(trends.ago(window)));
+        let then = trends
+            .handlers
+            .get(&(self.worker.id, self.index))
+            .and_then(|it| it.work.at(trends.ago(window)));
         let (handled, took) = then.filter(|(handled, _)| *handled < used.handled).unwrap_or_default();
         (used.handled - handled, used.handler_time.saturating_sub(took))
     }
 
     /// What lets it run this many at once, beside the pool's other handlers.
     fn commands(&self, instances: u32) -> Vec<String> {
-        let (name, consumer) = (&self.worker.name, self.worker.subscriptions[self.index].consumer.as_str());
+        let (name, consumer) = (
+            &self.worker.name,
+            self.worker.subscriptions[self.index].consumer.as_str(),
+        );
         let pool = instances.saturating_add(self.others()).min(limits::POOL_SIZE);
         let has_own_max = self.stats.handlers[self.index].configured.own_max().is_some()
-            || self.worker.override_of(Some(consumer)).is_some_and(|(_, set)| set.max.is_some());
+            || self
+                .worker
+                .override_of(Some(consumer))
+                .is_some_and(|(_, set)| set.max.is_some());
         let raises = [
             (None, pool, self.max(None) < pool),
-            (Some(consumer), instances, has_own_max && self.max(Some(self.index)) < instances),
+            (
+                Some(consumer),
+                instances,
+                has_own_max && self.max(Some(self.index)) < instances,
+            ),
         ];
         let needed = raises.into_iter().filter(|(.., is_needed)| *is_needed);
-        needed.map(|(consumer, max, _)| format!("{} --max {max}", pool_set(name, consumer))).collect()
+        needed
+            .map(|(consumer, max, _)| format!("{} --max {max}", pool_set(name, consumer)))
+            .collect()
     }
 }
 
 pub(super) fn check(report: &mut Report, trends: &Trends, id: QueueId, queue: &QueueView, handlers: &[Handler<'_>]) {
-    let Some(flows) = trends.queues.get(&id).filter(|_| queue.blocked_by.contains(&Blocker::PoolFull)) else { return };
+    let Some(flows) = trends
+        .queues
+        .get(&id)
+        .filter(|_| queue.blocked_by.contains(&Blocker::PoolFull))
+    else {
+        return;
+    };
     let growth = WINDOWS.into_iter().find_map(|window| {
         let [first, middle, last] = [window, window / 2, 0].map(|ago| flows.at(trends.ago(ago)).map(|flow| flow.ready));
-        first.filter(|_| first < middle && middle < last).map(|first| (window, first))
+        first
+            .filter(|_| first < middle && middle < last)
+            .map(|first| (window, first))
     });
     let Some((window, ready_then)) = growth else { return };
     let work = handlers.iter().map(|handler| handler.work(trends, window));
-    let (handled, took) = work.fold((0.0_f64, 0.0_f64), |sum, it| (sum.0 + it.0 as f64, sum.1 + it.1.as_secs_f64()));
+    let (handled, took) = work.fold((0.0_f64, 0.0_f64), |sum, it| {
+        (sum.0 + it.0 as f64, sum.1 + it.1.as_secs_f64())
+    });
     let arrivals = trends.rate(id, window / 2, |flow| flow.published);
     if handled == 0.0 || arrivals == 0.0 {
         return;
     }
-    let (each, slots): (f64, u64) = (took / handled, handlers.iter().map(|handler| u64::from(handler.slots())).sum());
+    let (each, slots): (f64, u64) = (
+        took / handled,
+        handlers.iter().map(|handler| u64::from(handler.slots())).sum(),
+    );
     let to_keep_up = arrivals * each;
     let catch_up = (queue.ready as f64 / CATCH_UP_SECONDS).min(arrivals) * each;
     let needed = (to_keep_up * HEADROOM + catch_up).ceil() as u64;
@@ -112,24 +153,41 @@ pub(super) fn check(report: &mut Report, trends: &Trends, id: QueueId, queue: &Q
     let name = &queue.name;
     let evidence = vec![
         format!("ready messages went from {ready_then} to {} in {window}s", queue.ready),
-        format!("{arrivals:.1} arrive a second, and each takes {:.1?}", Duration::from_secs_f64(each)),
+        format!(
+            "{arrivals:.1} arrive a second, and each takes {:.1?}",
+            Duration::from_secs_f64(each)
+        ),
         format!("keeping up takes {to_keep_up:.1} instances at once, and the pools run {slots}"),
     ];
 
-    let exhausted: Vec<_> = handlers.iter().filter_map(|it| Some((&it.worker.name, it.exhausted_cpu()?))).collect();
+    let exhausted: Vec<_> = handlers
+        .iter()
+        .filter_map(|it| Some((&it.worker.name, it.exhausted_cpu()?)))
+        .collect();
     let is_cpu_bound = exhausted.len() == handlers.len();
-    report.add(if is_cpu_bound { Kind::CpuBound } else { Kind::BacklogGrows }, Severity::Warning, name, |it| {
-        it.evidence = evidence;
-        it.evidence.extend(exhausted.iter().take(3).map(|(worker, cpu)| describe_cpu(worker, *cpu)));
+    report.add(
         if is_cpu_bound {
-            it.summary = format!("The backlog of queue {name} grows, and its workers' CPU is the limit.");
-            it.advice = "A larger pool would only share the same CPU. Add CPU, or a worker on another host.".to_owned();
-            it.commands = vec![start_worker(&queue.name)];
+            Kind::CpuBound
         } else {
-            it.summary = format!("The backlog of queue {name} grows while its pools are full.");
-            advise_size(it, queue, handlers, needed);
-        }
-    });
+            Kind::BacklogGrows
+        },
+        Severity::Warning,
+        name,
+        |it| {
+            it.evidence = evidence;
+            it.evidence
+                .extend(exhausted.iter().take(3).map(|(worker, cpu)| describe_cpu(worker, *cpu)));
+            if is_cpu_bound {
+                it.summary = format!("The backlog of queue {name} grows, and its workers' CPU is the limit.");
+                it.advice =
+                    "A larger pool would only share the same CPU. Add CPU, or a worker on another host.".to_owned();
+                it.commands = vec![start_worker(&queue.name)];
+            } else {
+                it.summary = format!("The backlog of queue {name} grows while its pools are full.");
+                advise_size(it, queue, handlers, needed);
+            }
+        },
+    );
 }
 
 fn describe_cpu(worker: &str, cpu: Cpu) -> String {
@@ -146,13 +204,27 @@ fn advise_size(finding: &mut Finding, queue: &QueueView, handlers: &[Handler<'_>
         finding.commands = vec![format!("latchq queue peek {}", queue.name), start_worker(&queue.name)];
         return;
     }
-    finding.advice = format!("Run {} in all, which also clears the backlog.", counted(needed, "instance"));
+    finding.advice = format!(
+        "Run {} in all, which also clears the backlog.",
+        counted(needed, "instance")
+    );
     let (fixed, growing): (Vec<_>, Vec<_>) = handlers.iter().partition(|handler| handler.exhausted_cpu().is_some());
     let rest = needed - fixed.iter().map(|handler| u64::from(handler.slots())).sum::<u64>();
     let each = rest.div_ceil(growing.len() as u64).min(limits::POOL_SIZE.into()) as u32;
     // Workers may share a name.
-    finding.commands.extend(growing.iter().flat_map(|handler| handler.commands(each)).collect::<BTreeSet<_>>());
-    if queue.settings.max_in_flight.is_some_and(|max| u64::from(max.get()) < needed) {
-        finding.commands.push(format!("latchq queue set {} --max-in-flight {needed}", queue.name));
+    finding.commands.extend(
+        growing
+            .iter()
+            .flat_map(|handler| handler.commands(each))
+            .collect::<BTreeSet<_>>(),
+    );
+    if queue
+        .settings
+        .max_in_flight
+        .is_some_and(|max| u64::from(max.get()) < needed)
+    {
+        finding
+            .commands
+            .push(format!("latchq queue set {} --max-in-flight {needed}", queue.name));
     }
 }

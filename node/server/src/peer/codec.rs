@@ -37,7 +37,9 @@ impl<Out: Serialize, In> Encoder for Postcard<Out, In> {
 
     fn encode(&mut self, item: Out, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
         buffer.reserve(sharing::encoded_bytes(&item));
-        postcard::to_io(&item, buffer.writer()).map(drop).map_err(|error| Status::internal(error.to_string()))
+        postcard::to_io(&item, buffer.writer())
+            .map(drop)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }
 

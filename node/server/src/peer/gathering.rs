@@ -16,7 +16,11 @@ const HOLD_BYTES: usize = 512 * 1024;
 
 pub(super) fn payload_bytes(append: &Append) -> usize {
     let bytes = |payload: &_| {
-        if let EntryPayload::<latchq_store::Proposal, _>::Normal(proposal) = payload { proposal.0.len() } else { 0 }
+        if let EntryPayload::<latchq_store::Proposal, _>::Normal(proposal) = payload {
+            proposal.0.len()
+        } else {
+            0
+        }
     };
     append.entries.iter().map(|entry| bytes(&entry.payload)).sum()
 }
@@ -32,7 +36,11 @@ pub(super) struct Gathering {
 impl Gathering {
     /// The first append of a stream may be a probe, so it is never held.
     pub fn new() -> Gathering {
-        Gathering { held: None, has_clients: true, is_spare: false }
+        Gathering {
+            held: None,
+            has_clients: true,
+            is_spare: false,
+        }
     }
 
     /// Appends come in the order of the log. `unanswered` is the first entry that is sent and not acknowledged.
@@ -58,10 +66,17 @@ impl Gathering {
     /// What is held, unless it can wait.
     pub fn take(&mut self) -> Option<Append> {
         let ((held, _), is_due) = (self.held.as_ref()?, self.due()? <= Instant::now());
-        if is_due && held.entries.first().is_some_and(|first| Some(first.log_id) > held.leader_commit) {
+        if is_due
+            && held
+                .entries
+                .first()
+                .is_some_and(|first| Some(first.log_id) > held.leader_commit)
+        {
             self.is_spare = false;
         }
         let can_wait = held.entries.is_empty() || (self.is_spare && payload_bytes(held) < HOLD_BYTES);
-        self.held.take_if(|_| is_due || self.has_clients || !can_wait).map(|(held, _)| held)
+        self.held
+            .take_if(|_| is_due || self.has_clients || !can_wait)
+            .map(|(held, _)| held)
     }
 }

@@ -58,10 +58,17 @@ fn connect(address: &str, tls: Option<&Tls>) -> Result<Channel, Status> {
     let not_one = || Status::unavailable(format!("{address} is not an address"));
     let mut endpoint = endpoint(address, tls.is_some()).ok_or_else(not_one)?;
     if let Some(tls) = tls {
-        endpoint = endpoint.tls_config(tls.to_peers.clone()).map_err(|error| Status::from_error(error.into()))?;
+        endpoint = endpoint
+            .tls_config(tls.to_peers.clone())
+            .map_err(|error| Status::from_error(error.into()))?;
     }
-    let endpoint = window::widen(endpoint).connect_timeout(PING).http2_keep_alive_interval(PING);
-    Ok(endpoint.keep_alive_timeout(2 * PING).keep_alive_while_idle(true).connect_lazy())
+    let endpoint = window::widen(endpoint)
+        .connect_timeout(PING)
+        .http2_keep_alive_interval(PING);
+    Ok(endpoint
+        .keep_alive_timeout(2 * PING)
+        .keep_alive_while_idle(true)
+        .connect_lazy())
 }
 
 impl Links {
@@ -84,21 +91,36 @@ impl Links {
     }
 
     pub fn to(&self, id: NodeId, member: &Member) -> Link {
-        Link { links: self.clone(), id, member: member.clone() }
+        Link {
+            links: self.clone(),
+            id,
+            member: member.clone(),
+        }
     }
 
     /// What a node says of itself outranks `--peers`, which outranks what the cluster has stored.
     pub fn address(&self, id: Option<NodeId>, member: &Member) -> String {
         let announced = id.and_then(|id| self.0.announced.lock().get(&id).cloned());
         announced.unwrap_or_else(|| {
-            self.0.configured.0.iter().find(|peer| peer.name == member.name).unwrap_or(member).address.clone()
+            self.0
+                .configured
+                .0
+                .iter()
+                .find(|peer| peer.name == member.name)
+                .unwrap_or(member)
+                .address
+                .clone()
         })
     }
 
     /// This node's address, unless it is the one that its peers have had from the start, or no address at all.
     pub fn moved_to(&self) -> Option<String> {
         let founded_at = self.0.directory.identity().cluster?.founded_at;
-        let is_unspecified = self.0.own_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
+        let is_unspecified = self
+            .0
+            .own_address
+            .parse()
+            .is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
         Some(self.0.own_address.clone()).filter(|own| Some(own) != founded_at.as_ref() && !is_unspecified)
     }
 
@@ -128,10 +150,17 @@ impl Links {
 
     fn client(&self, address: String, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
         let key = (address, traffic);
-        let tls = self.0.credentials.as_ref().map(|credentials| credentials.tls.borrow().clone());
+        let tls = self
+            .0
+            .credentials
+            .as_ref()
+            .map(|credentials| credentials.tls.borrow().clone());
         let mut channels = self.0.channels.lock();
         let current = tls.as_ref().map(Arc::as_ptr);
-        if channels.get(&key).is_none_or(|(_, made_with)| made_with.as_ref().map(Arc::as_ptr) != current) {
+        if channels
+            .get(&key)
+            .is_none_or(|(_, made_with)| made_with.as_ref().map(Arc::as_ptr) != current)
+        {
             let channel = connect(&key.0, tls.as_deref())?;
             channels.insert(key.clone(), (channel, tls));
         }
@@ -144,7 +173,9 @@ impl Links {
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Status> {
         let answer = tokio::time::timeout(self.0.call_timeout, call).await;
-        Ok(answer.map_err(|_| Status::unavailable("the peer did not answer in time"))??.into_inner())
+        Ok(answer
+            .map_err(|_| Status::unavailable("the peer did not answer in time"))??
+            .into_inner())
     }
 
     /// Asks whichever node is at a member's address who it is.
@@ -154,7 +185,11 @@ impl Links {
         // `--peers` may be out of date, and the stored address right.
         if let Some(id) =
             id.filter(|id| address != member.address && !probed.as_ref().is_ok_and(|probed| probed.id == *id))
-            && let Some(found) = self.probe_at(member.address.clone()).await.ok().filter(|found| found.id == id)
+            && let Some(found) = self
+                .probe_at(member.address.clone())
+                .await
+                .ok()
+                .filter(|found| found.id == id)
         {
             self.announce(id, member.address.clone());
             return Ok(found);
@@ -174,7 +209,11 @@ impl Links {
     }
 
     pub async fn offer(&self, member: &Member, founding: Founding) -> Result<(), Status> {
-        self.in_time(self.client(self.address(None, member), Traffic::Control)?.accept(founding)).await
+        self.in_time(
+            self.client(self.address(None, member), Traffic::Control)?
+                .accept(founding),
+        )
+        .await
     }
 }
 
@@ -187,13 +226,16 @@ pub(crate) struct Link {
 
 impl Link {
     pub(super) fn client(&self, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        self.links.client(self.links.address(Some(self.id), &self.member), traffic)
+        self.links
+            .client(self.links.address(Some(self.id), &self.member), traffic)
     }
 
     pub(super) fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         let addressee = addressee(self.links.0.directory.cluster_id(), self.id);
-        request.metadata_mut().insert(ADDRESSEE, addressee.parse().expect("it is ASCII"));
+        request
+            .metadata_mut()
+            .insert(ADDRESSEE, addressee.parse().expect("it is ASCII"));
         request
     }
 
@@ -204,11 +246,15 @@ impl Link {
             self.client(Traffic::Control)?.petition(self.request(petition)),
         )
         .await;
-        Ok(ruling.map_err(|_| Status::unavailable("the leader did not answer in time"))??.into_inner())
+        Ok(ruling
+            .map_err(|_| Status::unavailable("the leader did not answer in time"))??
+            .into_inner())
     }
 
     pub async fn read_index(&self) -> Result<u64, Status> {
-        self.links.in_time(self.client(Traffic::Control)?.read_index(self.request(()))).await
+        self.links
+            .in_time(self.client(Traffic::Control)?.read_index(self.request(())))
+            .await
     }
 
     pub async fn forward(
@@ -220,6 +266,8 @@ impl Link {
             Lane::Urgent => Traffic::Control,
             Lane::Bulk => Traffic::Publishes,
         };
-        self.links.in_time(self.client(traffic)?.forward(self.request(commands))).await
+        self.links
+            .in_time(self.client(traffic)?.forward(self.request(commands)))
+            .await
     }
 }

@@ -113,9 +113,10 @@ impl From<Appended> for AppendResult<Types> {
     fn from(appended: Appended) -> Self {
         match appended {
             Appended::Through(last) => Ok(last),
-            Appended::Conflict(log_id, hint) => {
-                Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
-            }
+            Appended::Conflict(log_id, hint) => Err(AppendError::Conflict {
+                log_id,
+                hint: hint.map(ConflictHint::new),
+            }),
             Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
         }
     }

@@ -38,11 +38,17 @@ impl RaftNetworkFactory<Types> for Links {
     type Network = Network;
 
     async fn new_client(&mut self, id: NodeId, member: &Member) -> Network {
-        Network { link: self.to(id, member), pipelined: true }
+        Network {
+            link: self.to(id, member),
+            pipelined: true,
+        }
     }
 
     async fn new_heartbeat_client(&mut self, id: NodeId, member: &Member) -> Network {
-        Network { link: self.to(id, member), pipelined: false }
+        Network {
+            link: self.to(id, member),
+            pipelined: false,
+        }
     }
 }
 
@@ -57,7 +63,10 @@ struct Unanswered(VecDeque<(usize, Option<u64>)>);
 
 impl Unanswered {
     fn push(&mut self, append: &Append) {
-        self.0.push_back((payload_bytes(append), append.entries.first().map(|entry| entry.log_id.index)));
+        self.0.push_back((
+            payload_bytes(append),
+            append.entries.first().map(|entry| entry.log_id.index),
+        ));
     }
 
     fn pop(&mut self) {
@@ -80,7 +89,11 @@ impl Unanswered {
 impl Network {
     async fn ballot(&self, request: VoteRequest<Types>, pre_vote: bool) -> RpcResult<Voted> {
         let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
-        self.link.links.in_time(client.vote(self.link.request(Ballot { request, pre_vote }))).await.map_err(unreachable)
+        self.link
+            .links
+            .in_time(client.vote(self.link.request(Ballot { request, pre_vote })))
+            .await
+            .map_err(unreachable)
     }
 
     async fn pipeline(
@@ -89,7 +102,11 @@ impl Network {
     ) -> Result<BoxStream<'static, RpcResult<AppendResult<Types>>>, Status> {
         let (requests, outgoing) = mpsc::unbounded_channel();
         let request = self.link.request(UnboundedReceiverStream::new(outgoing));
-        let mut answers = self.link.links.in_time(self.link.client(Traffic::Replication)?.replicate(request)).await?;
+        let mut answers = self
+            .link
+            .links
+            .in_time(self.link.client(Traffic::Replication)?.replicate(request))
+            .await?;
         Ok(Box::pin(async_stream::try_stream! {
             let mut unanswered = Unanswered::default();
             let (mut gathering, mut more, mut progressed) = (Gathering::new(), true, Instant::now());
@@ -146,7 +163,12 @@ impl RaftNetworkV2<Types> for Network {
 
     async fn append_entries(&mut self, append: Append, _: RPCOption) -> RpcResult<AppendResult<Types>> {
         let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
-        self.link.links.in_time(client.heartbeat(self.link.request(append))).await.map(Into::into).map_err(unreachable)
+        self.link
+            .links
+            .in_time(client.heartbeat(self.link.request(append)))
+            .await
+            .map(Into::into)
+            .map_err(unreachable)
     }
 
     fn stream_append<'s, S>(
@@ -160,7 +182,12 @@ impl RaftNetworkV2<Types> for Network {
         if !self.pipelined {
             return stream_append_sequential(self, appends, option);
         }
-        Box::pin(async { self.pipeline(appends).await.map(|answers| answers as BoxStream<'s, _>).map_err(unreachable) })
+        Box::pin(async {
+            self.pipeline(appends)
+                .await
+                .map(|answers| answers as BoxStream<'s, _>)
+                .map_err(unreachable)
+        })
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<Voted> {
@@ -186,6 +213,10 @@ impl RaftNetworkV2<Types> for Network {
 
     async fn transfer_leader(&mut self, handover: Handover, _: RPCOption) -> RpcResult<HandedOver> {
         let mut client = self.link.client(Traffic::Control).map_err(unreachable)?;
-        self.link.links.in_time(client.take_over(self.link.request(handover))).await.map_err(unreachable)
+        self.link
+            .links
+            .in_time(client.take_over(self.link.request(handover)))
+            .await
+            .map_err(unreachable)
     }
 }

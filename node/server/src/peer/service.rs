@@ -29,7 +29,10 @@ pub(crate) async fn try_probe(cluster: &Cluster, id: Option<NodeId>, member: &Me
 
 /// `None` unless this very member answers.
 pub(crate) async fn probe(cluster: &Cluster, (id, member): (NodeId, &Member)) -> Option<Probed> {
-    try_probe(cluster, Some(id), member).await.ok().filter(|probed| probed.id == id)
+    try_probe(cluster, Some(id), member)
+        .await
+        .ok()
+        .filter(|probed| probed.id == id)
 }
 
 async fn describe(cluster: &Cluster) -> Probed {
@@ -45,10 +48,20 @@ async fn describe(cluster: &Cluster) -> Probed {
         id: cluster.id,
         cluster: cluster.directory.cluster_id(),
         formed,
-        alone: cluster.directory.identity().cluster.is_some_and(|entered| entered.alone),
+        alone: cluster
+            .directory
+            .identity()
+            .cluster
+            .is_some_and(|entered| entered.alone),
         address: cluster.own.address.clone(),
         leader: cluster.leader.borrow().clone().map(|leader| {
-            (leader.id, Member { address: cluster.links.address(Some(leader.id), &leader.member), ..leader.member })
+            (
+                leader.id,
+                Member {
+                    address: cluster.links.address(Some(leader.id), &leader.member),
+                    ..leader.member
+                },
+            )
         }),
         refused_by: cluster.refusals.current(),
         room: disk::room(cluster),
@@ -65,10 +78,16 @@ async fn describe(cluster: &Cluster) -> Probed {
 impl Service {
     /// Refuses a call that is meant for another cluster, or for an earlier node at this address.
     fn open<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let own = self.0.directory.cluster_id().map(|cluster| addressee(Some(cluster), self.0.id));
+        let own = self
+            .0
+            .directory
+            .cluster_id()
+            .map(|cluster| addressee(Some(cluster), self.0.id));
         match (request.metadata().get(ADDRESSEE), own) {
             (Some(named), Some(own)) if *named == own => Ok(request.into_inner()),
-            _ => Err(Status::failed_precondition("this is not the node, or not the cluster, that the call names")),
+            _ => Err(Status::failed_precondition(
+                "this is not the node, or not the cluster, that the call names",
+            )),
         }
     }
 }
@@ -99,7 +118,10 @@ impl Peer for Service {
     async fn accept(&self, request: Request<Founding>) -> Result<Response<()>, Status> {
         let (founding, listed, name) = (request.into_inner(), &self.0.config.peers.0, &self.0.config.name);
         let as_listed = founding.members.len() == listed.len()
-            && founding.members.values().all(|member| listed.iter().any(|peer| peer.name == member.name));
+            && founding
+                .members
+                .values()
+                .all(|member| listed.iter().any(|peer| peer.name == member.name));
         if !as_listed {
             return Err(Status::failed_precondition(format!("{name} was given other --peers")));
         }
@@ -111,7 +133,12 @@ impl Peer for Service {
 
     async fn petition(&self, request: Request<Petition>) -> Result<Response<Ruling>, Status> {
         let petition = self.open(request)?;
-        if let Petition::Join { id, member, fresh: true } = &petition {
+        if let Petition::Join {
+            id,
+            member,
+            fresh: true,
+        } = &petition
+        {
             // It has no member's address yet to announce itself to.
             self.0.links.announce(*id, member.address.clone());
         }
@@ -120,8 +147,14 @@ impl Peer for Service {
 
     async fn vote(&self, request: Request<Ballot>) -> Result<Response<Voted>, Status> {
         match self.open(request)? {
-            Ballot { request, pre_vote: true } => answer(self.0.raft.pre_vote(request).await),
-            Ballot { request, pre_vote: false } => answer(self.0.raft.vote(request).await),
+            Ballot {
+                request,
+                pre_vote: true,
+            } => answer(self.0.raft.pre_vote(request).await),
+            Ballot {
+                request,
+                pre_vote: false,
+            } => answer(self.0.raft.vote(request).await),
         }
     }
 
@@ -132,14 +165,19 @@ impl Peer for Service {
     async fn replicate(&self, request: Request<Streaming<Append>>) -> Result<Response<Self::ReplicateStream>, Status> {
         let results = self.0.raft.stream_append(until_broken(self.open(request)?));
         let state = self.0.state.clone();
-        let answer =
-            move |result: AppendResult<Types>| Replicated { appended: result.into(), has_clients: state.is_watched() };
+        let answer = move |result: AppendResult<Types>| Replicated {
+            appended: result.into(),
+            has_clients: state.is_watched(),
+        };
         Ok(Response::new(results.map_ok(answer).map_err(stopped).boxed()))
     }
 
     async fn install(&self, request: Request<Streaming<SnapshotPiece>>) -> Result<Response<Installed>, Status> {
         let (vote, snapshot) = snapshot::receive(self.open(request)?, &self.0.state).await?;
-        tracing::info!(index = snapshot.meta.last_log_id.map(|id| id.index), "installing a snapshot");
+        tracing::info!(
+            index = snapshot.meta.last_log_id.map(|id| id.index),
+            "installing a snapshot"
+        );
         answer(self.0.raft.install_full_snapshot(vote, snapshot).await)
     }
 
@@ -148,7 +186,10 @@ impl Peer for Service {
     }
 
     async fn forward(&self, request: Request<Streaming<Forwarded>>) -> Result<Response<Self::ForwardStream>, Status> {
-        Ok(Response::new(proposer::serve(self.0.clone(), until_broken(self.open(request)?))))
+        Ok(Response::new(proposer::serve(
+            self.0.clone(),
+            until_broken(self.open(request)?),
+        )))
     }
 
     async fn read_index(&self, request: Request<()>) -> Result<Response<u64>, Status> {

@@ -14,19 +14,33 @@ use super::{Installed, SnapshotPiece};
 /// It has no deadline, since a snapshot may be of any size. The connection's pings find a peer that has gone.
 pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<Installed, Status> {
     // Fails fast for a peer that is down or replaced, before any file is read.
-    if !link.links.probe(Some(link.id), &link.member).await.is_ok_and(|probed| probed.id == link.id) {
+    if !link
+        .links
+        .probe(Some(link.id), &link.member)
+        .await
+        .is_ok_and(|probed| probed.id == link.id)
+    {
         return Err(Status::unavailable("the peer is gone"));
     }
     let head = SnapshotPiece::Head(Box::new((vote, snapshot.meta)));
     // If reading fails, the peer finds the archive cut short.
     let archive = tokio_stream::StreamExt::map_while(ReceiverStream::new(snapshot.snapshot.archive()), |piece| {
-        piece.inspect_err(|error| tracing::error!("cannot read a snapshot: {error}")).ok().map(SnapshotPiece::Archive)
+        piece
+            .inspect_err(|error| tracing::error!("cannot read a snapshot: {error}"))
+            .ok()
+            .map(SnapshotPiece::Archive)
     });
-    let installed =
-        link.client(Traffic::Snapshot)?.install(link.request(futures::stream::iter([head]).chain(archive))).await;
+    let installed = link
+        .client(Traffic::Snapshot)?
+        .install(link.request(futures::stream::iter([head]).chain(archive)))
+        .await;
     match &installed {
         Ok(_) => tracing::info!(to = link.member.name, "sent a snapshot"),
-        Err(status) => tracing::warn!(to = link.member.name, "a snapshot did not get through: {}", status.message()),
+        Err(status) => tracing::warn!(
+            to = link.member.name,
+            "a snapshot did not get through: {}",
+            status.message()
+        ),
     }
     Ok(installed?.into_inner())
 }
@@ -39,6 +53,14 @@ pub(super) async fn receive(mut pieces: Streaming<SnapshotPiece>, state: &State)
         SnapshotPiece::Archive(bytes) => std::future::ready(Ok(bytes)),
         SnapshotPiece::Head(_) => std::future::ready(Err(io::Error::other("the snapshot has two heads"))),
     });
-    let files = state.receive_snapshot(SyncIoBridge::new(StreamReader::new(archive))).await?;
-    Ok((head.0, Snapshot { meta: head.1, snapshot: files }))
+    let files = state
+        .receive_snapshot(SyncIoBridge::new(StreamReader::new(archive)))
+        .await?;
+    Ok((
+        head.0,
+        Snapshot {
+            meta: head.1,
+            snapshot: files,
+        },
+    ))
 }

@@ -27,12 +27,23 @@ pub(crate) struct Return {
 
 impl Churn {
     pub fn new(used: &PoolUse) -> Churn {
-        Churn { created: used.created, idle_timeouts: used.idle_timeouts, retired: None, returns: VecDeque::new() }
+        Churn {
+            created: used.created,
+            idle_timeouts: used.idle_timeouts,
+            retired: None,
+            returns: VecDeque::new(),
+        }
     }
 
     pub fn observe(&mut self, now: Second, used: &PoolUse, limits: impl FnOnce() -> Option<PoolLimits>) {
         if std::mem::replace(&mut self.created, used.created) < used.created {
-            let noted = self.retired.take().and_then(|at| Some(Return { at: now, away: now - at, limits: limits()? }));
+            let noted = self.retired.take().and_then(|at| {
+                Some(Return {
+                    at: now,
+                    away: now - at,
+                    limits: limits()?,
+                })
+            });
             self.returns.extend(noted);
         }
         if std::mem::replace(&mut self.idle_timeouts, used.idle_timeouts) < used.idle_timeouts {

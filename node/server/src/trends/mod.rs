@@ -55,8 +55,13 @@ impl Trends {
 
     /// How much a queue's counter rose in each of the last `seconds`, or of as many as are known.
     pub fn rate(&self, queue: QueueId, seconds: Second, counter: fn(Flow) -> u64) -> f64 {
-        let ends = self.queues.get(&queue).and_then(|flows| flows.from(self.ago(seconds)).zip(flows.at(self.now)));
-        let Some(((since, then), now)) = ends.filter(|((since, _), _)| *since < self.now) else { return 0.0 };
+        let ends = self
+            .queues
+            .get(&queue)
+            .and_then(|flows| flows.from(self.ago(seconds)).zip(flows.at(self.now)));
+        let Some(((since, then), now)) = ends.filter(|((since, _), _)| *since < self.now) else {
+            return 0.0;
+        };
         counter(now).saturating_sub(counter(then)) as f64 / f64::from(self.now - since)
     }
 
@@ -66,7 +71,13 @@ impl Trends {
         }
         let before = self.began.map(|_| self.now);
         (self.began, self.now) = (self.began.or(Some(now)), now);
-        let counts = cluster.state.lock().machine().queue_counts().map(|(id, _, counts)| (id, counts)).collect();
+        let counts = cluster
+            .state
+            .lock()
+            .machine()
+            .queue_counts()
+            .map(|(id, _, counts)| (id, counts))
+            .collect();
         self.sample_queues(counts, before);
         self.sample_handlers(cluster.state.lock().machine());
     }
@@ -74,16 +85,39 @@ impl Trends {
     fn sample_queues(&mut self, counts: Vec<(QueueId, QueueCounts)>, before: Option<Second>) {
         let (oldest, room) = (self.ago(KEPT), room_for(self.queues.values()));
         let mut known = std::mem::take(&mut self.queues);
-        let recorded = counts.into_iter().map(|(id, QueueCounts { ready, published, done, dead, .. })| {
-            let mut flows = known.remove(&id).unwrap_or_else(|| {
-                // A queue that is new since the last sample was empty then.
-                let mut flows = Series::default();
-                before.into_iter().for_each(|before| flows.record(before, Flow::default(), oldest, room));
-                flows
-            });
-            flows.record(self.now, Flow { ready, published, done, dead }, oldest, room);
-            (id, flows)
-        });
+        let recorded = counts.into_iter().map(
+            |(
+                id,
+                QueueCounts {
+                    ready,
+                    published,
+                    done,
+                    dead,
+                    ..
+                },
+            )| {
+                let mut flows = known.remove(&id).unwrap_or_else(|| {
+                    // A queue that is new since the last sample was empty then.
+                    let mut flows = Series::default();
+                    before
+                        .into_iter()
+                        .for_each(|before| flows.record(before, Flow::default(), oldest, room));
+                    flows
+                });
+                flows.record(
+                    self.now,
+                    Flow {
+                        ready,
+                        published,
+                        done,
+                        dead,
+                    },
+                    oldest,
+                    room,
+                );
+                (id, flows)
+            },
+        );
         self.queues = recorded.collect();
     }
 
@@ -92,10 +126,16 @@ impl Trends {
         let room = room_for(known.values().map(|trend| &trend.work));
         for (worker, stats) in machine.pool_stats() {
             for (index, used) in stats.handlers.iter().enumerate() {
-                let new = || HandlerTrend { first_seen: now, work: Series::default(), churn: Churn::new(used) };
+                let new = || HandlerTrend {
+                    first_seen: now,
+                    work: Series::default(),
+                    churn: Churn::new(used),
+                };
                 let mut trend = known.remove(&(worker, index)).unwrap_or_else(new);
                 trend.work.record(now, (used.handled, used.handler_time), oldest, room);
-                trend.churn.observe(now, used, || machine.worker(worker)?.limits(Some(index)));
+                trend
+                    .churn
+                    .observe(now, used, || machine.worker(worker)?.limits(Some(index)));
                 self.handlers.insert((worker, index), trend);
             }
         }
@@ -113,7 +153,12 @@ pub(crate) async fn keep_sampling(cluster: Arc<Cluster>) -> Result<(), Error> {
         seconds.tick().await;
         if cluster.is_ready() {
             let cluster = cluster.clone();
-            let sample = move || cluster.trends.lock().sample(started.elapsed().as_secs() as Second, &cluster);
+            let sample = move || {
+                cluster
+                    .trends
+                    .lock()
+                    .sample(started.elapsed().as_secs() as Second, &cluster)
+            };
             // With many queues it takes milliseconds. If it fails, the node is better off without it than stopped.
             drop(tokio::task::spawn_blocking(sample).await);
         }

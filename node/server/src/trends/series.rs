@@ -27,7 +27,10 @@ impl<T: Copy + PartialEq> Series<T> {
 
     /// `None` before the first point.
     pub fn at(&self, second: Second) -> Option<T> {
-        self.0.partition_point(|(at, _)| *at <= second).checked_sub(1).map(|index| self.0[index].1)
+        self.0
+            .partition_point(|(at, _)| *at <= second)
+            .checked_sub(1)
+            .map(|index| self.0[index].1)
     }
 
     /// The value at `second`, or the first after it, with its time.

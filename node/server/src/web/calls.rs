@@ -34,13 +34,18 @@ pub(super) async fn answer(
     body: Body,
 ) -> Result<Response, Failure> {
     // No form can send this type.
-    if !headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
+    if !headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"))
+    {
         Err(invalid("the Content-Type must be application/json"))?;
     }
     let (caller, _) = api.admit(as_call(&headers, WhoAmI))?;
     let body = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, limits::ADMIN_REQUEST_BYTES)).await;
-    let body =
-        body.ok().and_then(Result::ok).ok_or_else(|| invalid("the request is over 256 KiB, or came too slowly"))?;
+    let body = body
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(|| invalid("the request is over 256 KiB, or came too slowly"))?;
     let sent = Sent { headers, body };
 
     macro_rules! grpc {
@@ -76,7 +81,11 @@ pub(super) async fn answer(
             "now_unix_ms": api.0.clock.now(),
             "token": caller.0.map(|it| json!({ "name": it.name, "roles": it.roles, "prefixes": it.prefixes })),
         }),
-        _ => Err(with_reason(Code::NotFound, "UNKNOWN_NAME", "the console has no such call"))?,
+        _ => Err(with_reason(
+            Code::NotFound,
+            "UNKNOWN_NAME",
+            "the console has no such call",
+        ))?,
     }))
 }
 
@@ -92,12 +101,27 @@ impl Sent {
     }
 }
 
-fn dead_letters(ListDeadResponse { messages, next_after_id }: ListDeadResponse) -> Value {
+fn dead_letters(
+    ListDeadResponse {
+        messages,
+        next_after_id,
+    }: ListDeadResponse,
+) -> Value {
     let letters = messages.into_iter().map(|stored| {
         let reason = stored.reason().word();
-        let StoredMessage { id, message, attempts, losses, since_unix_ms, error, .. } = stored;
+        let StoredMessage {
+            id,
+            message,
+            attempts,
+            losses,
+            since_unix_ms,
+            error,
+            ..
+        } = stored;
         let message = message.unwrap_or_default();
-        let text = str::from_utf8(&message.body).ok().map(|text| &text[..text.floor_char_boundary(SHOWN_BODY_BYTES)]);
+        let text = str::from_utf8(&message.body)
+            .ok()
+            .map(|text| &text[..text.floor_char_boundary(SHOWN_BODY_BYTES)]);
         let start = &message.body[..message.body.len().min(SHOWN_BODY_BYTES)];
         json!({
             "id": id,

@@ -34,14 +34,26 @@ pub(super) async fn same_site(State(api): State<Api>, request: Request, next: Ne
 }
 
 fn check(request: &Request, has_tokens: bool) -> Result<(), &'static str> {
-    let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = request.uri().authority().cloned().or_else(|| header(HOST.as_str())?.parse::<Authority>().ok());
+    let header = |name: &str| {
+        request
+            .headers()
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default())
+    };
+    let host = request
+        .uri()
+        .authority()
+        .cloned()
+        .or_else(|| header(HOST.as_str())?.parse::<Authority>().ok());
     // Whoever owns any other name can point it here, and their page would then be this node's own.
     if !has_tokens && !host.as_ref().is_some_and(is_loopback) {
         return Err("a node without credentials answers only to localhost or a loopback address");
     }
-    let is_own =
-        |origin: &str| origin.split_once("://").is_some_and(|(_, from)| host.as_ref().is_some_and(|it| it == from));
+    let is_own = |origin: &str| {
+        origin
+            .split_once("://")
+            .is_some_and(|(_, from)| host.as_ref().is_some_and(|it| it == from))
+    };
     // Behind a proxy that rewrites Host, only the browser knows that the page is this node's.
     if header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin)) && header("sec-fetch-site") != Some("same-origin")
     {

@@ -47,13 +47,21 @@ impl Page {
         items.retain(|item| filter.is_empty() || name(item).to_ascii_lowercase().contains(&filter));
         (
             items.len(),
-            items.into_iter().skip(self.offset).take(self.limit.unwrap_or(USUAL_ROWS).min(MOST_ROWS)).collect(),
+            items
+                .into_iter()
+                .skip(self.offset)
+                .take(self.limit.unwrap_or(USUAL_ROWS).min(MOST_ROWS))
+                .collect(),
         )
     }
 }
 
 pub(super) async fn latches(api: &Api, headers: &HeaderMap, page: Page) -> Result<Value, Status> {
-    let mut latches = api.list_latches(as_call(headers, ListLatchesRequest {})).await?.into_inner().latches;
+    let mut latches = api
+        .list_latches(as_call(headers, ListLatchesRequest {}))
+        .await?
+        .into_inner()
+        .latches;
     latches.sort_by_key(|latch| latch.open);
     let closed = latches.partition_point(|latch| !latch.open);
     let (total, items) = page.of(latches, |latch| latch.target.as_ref().map_or("", |target| &target.name));
@@ -61,7 +69,11 @@ pub(super) async fn latches(api: &Api, headers: &HeaderMap, page: Page) -> Resul
 }
 
 pub(super) async fn pools(api: &Api, headers: &HeaderMap, page: Page) -> Result<Value, Status> {
-    let pools = api.list_pools(as_call(headers, ListPoolsRequest {})).await?.into_inner().pools;
+    let pools = api
+        .list_pools(as_call(headers, ListPoolsRequest {}))
+        .await?
+        .into_inner()
+        .pools;
     let (total, items) = page.of(pools, |pool| &pool.name);
     Ok(json!({ "total": total, "items": items }))
 }
@@ -69,7 +81,10 @@ pub(super) async fn pools(api: &Api, headers: &HeaderMap, page: Page) -> Result<
 pub(super) async fn queues(api: &Api, headers: &HeaderMap, page: Page) -> Result<Value, Status> {
     let (caller, _) = api.admit(as_call(headers, ListQueuesRequest::default()))?;
     api.0.catch_up().await?;
-    Ok(api.0.aside(move |cluster| page_of_queues(cluster, &caller, &page)).await)
+    Ok(api
+        .0
+        .aside(move |cluster| page_of_queues(cluster, &caller, &page))
+        .await)
 }
 
 fn page_of_queues(cluster: &Cluster, caller: &Caller, page: &Page) -> Value {
@@ -121,7 +136,12 @@ impl Trend {
     fn of(trends: &Trends, queues: impl IntoIterator<Item = QueueId>) -> Trend {
         let first = trends.ago(KEPT).max(trends.began.unwrap_or(trends.now));
         let zeros = vec![0; (trends.now - first) as usize];
-        let mut sum = Trend { ready: zeros.clone(), arrivals: zeros.clone(), done: zeros, ..Trend::default() };
+        let mut sum = Trend {
+            ready: zeros.clone(),
+            arrivals: zeros.clone(),
+            done: zeros,
+            ..Trend::default()
+        };
         for (id, flows) in queues.into_iter().filter_map(|id| Some((id, trends.queues.get(&id)?))) {
             sum.arrivals_per_second += trends.rate(id, RATE_SECONDS, |flow| flow.published);
             sum.done_per_second += trends.rate(id, RATE_SECONDS, |flow| flow.done);

@@ -41,12 +41,19 @@ pub(super) async fn scrape(State(api): State<Api>, headers: HeaderMap) -> Result
         let _until_the_last = &unread;
         Ok::<_, Infallible>(text.slice(start..text.len().min(start + PIECE_BYTES)))
     });
-    Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], Body::from_stream(futures::stream::iter(pieces))))
+    Ok((
+        [(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)],
+        Body::from_stream(futures::stream::iter(pieces)),
+    ))
 }
 
 fn encode(cluster: &Cluster) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("latchq"), String::new());
-    registry.register("fsync_duration_seconds", "How long a write of the log took", cluster.log.fsync_seconds());
+    registry.register(
+        "fsync_duration_seconds",
+        "How long a write of the log took",
+        cluster.log.fsync_seconds(),
+    );
     let (mut families, is_ready) = (Families::default(), cluster.is_ready());
     families.node(cluster, is_ready);
     // A replica that may be old would contradict the others.
@@ -77,7 +84,11 @@ impl Collector for Families {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         for (name, Family { help, samples }) in &self.0 {
             let counter = name.strip_suffix("_total");
-            let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
+            let kind = if counter.is_some() {
+                MetricType::Counter
+            } else {
+                MetricType::Gauge
+            };
             let mut family = encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
             for (labels, value) in samples {
                 let mut sample = family.encode_family(labels)?;
@@ -122,7 +133,9 @@ impl Families {
             "state_size_bytes", "The size of its state on disk." => cluster.state.file_bytes().unwrap_or(0);
         );
         for (id, lag) in cluster.lags(&raft).into_iter().filter(|(id, _)| *id != cluster.id) {
-            let Some(member) = raft.membership_config.get_node(&id) else { continue };
+            let Some(member) = raft.membership_config.get_node(&id) else {
+                continue;
+            };
             add!(self, [follower = member.name];
                 "raft_follower_lag_entries", "How many of the leader's entries a member has yet to store." => lag;
             );
@@ -140,7 +153,13 @@ impl Families {
         let mut after = String::new();
         loop {
             // A page at a time, so that no entry waits long for the replica.
-            let page: Vec<_> = cluster.state.lock().machine().queues_after(&after).take(limits::PAGE_ITEMS).collect();
+            let page: Vec<_> = cluster
+                .state
+                .lock()
+                .machine()
+                .queues_after(&after)
+                .take(limits::PAGE_ITEMS)
+                .collect();
             let Some(last) = page.last() else { return };
             after = last.name.clone();
             page.into_iter().for_each(|queue| self.queue(render::queue(queue, now)));
@@ -148,7 +167,15 @@ impl Families {
     }
 
     fn queue(&mut self, queue: Queue) {
-        let Queue { name, ready, in_flight, delayed, behind_key, dead, .. } = queue;
+        let Queue {
+            name,
+            ready,
+            in_flight,
+            delayed,
+            behind_key,
+            dead,
+            ..
+        } = queue;
         let name: Arc<str> = name.into();
         let states = ["ready", "in_flight", "delayed", "behind_key", "dead"];
         for (state, count) in states.into_iter().zip([ready, in_flight, delayed, behind_key, dead]) {
@@ -172,7 +199,12 @@ impl Families {
         let latches: Vec<_> = cluster.state.lock().machine().latches().collect();
         for latch in latches {
             let target = render::target(&latch.target).unwrap_or_default();
-            let closed = latch.holds.iter().map(|(_, hold)| now.since(hold.since)).max().unwrap_or_default();
+            let closed = latch
+                .holds
+                .iter()
+                .map(|(_, hold)| now.since(hold.since))
+                .max()
+                .unwrap_or_default();
             add!(self, [kind = target.kind().word(), latch = target.name];
                 "latch_holds", "The holds that keep it closed." => latch.holds.len();
                 "latch_closed_seconds", "The age of its oldest hold." => closed.as_secs_f64();
@@ -186,7 +218,15 @@ impl Families {
             let Some((stats, PoolLimits { min, max, .. })) = worker.stats.as_ref().zip(worker.limits(None)) else {
                 continue;
             };
-            let PoolUse { size, busy, waits, wait_time, created, idle_timeouts, .. } = stats.pool;
+            let PoolUse {
+                size,
+                busy,
+                waits,
+                wait_time,
+                created,
+                idle_timeouts,
+                ..
+            } = stats.pool;
             add!(self, [worker = worker.name];
                 "pool_instances", "The instances alive." => size;
                 "pool_busy_instances", "The instances that are handling a message." => busy;

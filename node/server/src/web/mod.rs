@@ -46,9 +46,15 @@ impl Service<http::Request<Body>> for BesideGrpc {
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         // Another site's page can set this type only after a preflight, which is refused. A page under a name that
         // has been pointed at this node needs none, but no browser speaks HTTP/2 without TLS, and TLS means tokens.
-        let says_grpc =
-            request.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
-        if says_grpc && request.version() == Version::HTTP_2 { self.grpc.call(request) } else { self.web.call(request) }
+        let says_grpc = request
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+        if says_grpc && request.version() == Version::HTTP_2 {
+            self.grpc.call(request)
+        } else {
+            self.web.call(request)
+        }
     }
 }
 
@@ -74,13 +80,20 @@ fn file(name: &str) -> Response {
 async fn readiness(State(Api(cluster)): State<Api>) -> (StatusCode, &'static str) {
     match cluster.is_ready() {
         true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "not a caught-up voter that knows a leader\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not a caught-up voter that knows a leader\n",
+        ),
     }
 }
 
 /// A gRPC request with an HTTP request's token.
 fn as_call<T>(headers: &http::HeaderMap, message: T) -> tonic::Request<T> {
-    tonic::Request::from_parts(tonic::metadata::MetadataMap::from_headers(headers.clone()), Default::default(), message)
+    tonic::Request::from_parts(
+        tonic::metadata::MetadataMap::from_headers(headers.clone()),
+        Default::default(),
+        message,
+    )
 }
 
 /// A gRPC status, as an HTTP one with a JSON body.
@@ -104,7 +117,11 @@ impl IntoResponse for Failure {
             _ => StatusCode::CONFLICT,
         };
         let reason = self.0.get_details_error_info().map(|info| info.reason);
-        (code, json(serde_json::json!({ "error": self.0.message(), "reason": reason }))).into_response()
+        (
+            code,
+            json(serde_json::json!({ "error": self.0.message(), "reason": reason })),
+        )
+            .into_response()
     }
 }
 

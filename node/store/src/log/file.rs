@@ -36,22 +36,43 @@ impl LogFile {
         let mut files = Vec::new();
         for entry in fs::read_dir(directory)? {
             let path = entry?.path();
-            let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".wal")?.split_once('-'));
+            let name = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_suffix(".wal")?.split_once('-'));
             let parsed = name.and_then(|(number, salt)| number.parse().ok().zip(u64::from_str_radix(salt, 16).ok()));
-            files.extend(parsed.map(|(number, salt)| LogFile::open(path, number, salt)).transpose()?);
+            files.extend(
+                parsed
+                    .map(|(number, salt)| LogFile::open(path, number, salt))
+                    .transpose()?,
+            );
         }
         files.sort_by_key(|file| file.number);
         Ok(files)
     }
 
     fn open(path: PathBuf, number: u64, salt: u64) -> io::Result<LogFile> {
-        let open = |flags: OFlag| File::options().read(true).write(true).custom_flags(flags.bits()).open(&path);
-        let file = match open(if Bug::NoFsync.is_planted() { OFlag::empty() } else { OFlag::O_DIRECT }) {
+        let open = |flags: OFlag| {
+            File::options()
+                .read(true)
+                .write(true)
+                .custom_flags(flags.bits())
+                .open(&path)
+        };
+        let file = match open(if Bug::NoFsync.is_planted() {
+            OFlag::empty()
+        } else {
+            OFlag::O_DIRECT
+        }) {
             // The file system has no direct I/O. The fsync makes a write durable either way.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => open(OFlag::empty()),
             opened => opened,
         }?;
-        Ok(LogFile { number, salt, path, file })
+        Ok(LogFile {
+            number,
+            salt,
+            path,
+            file,
+        })
     }
 
     /// Makes the next file, from a spare if there is one. Overwriting needs no journal, which halves an fsync.
@@ -72,7 +93,11 @@ impl LogFile {
 
     /// Durable before it returns, since frames name the length.
     pub fn grow_to(&self, length: usize) -> io::Result<()> {
-        if self.length()? < length { self.file.set_len(length as u64).and_then(|()| self.sync()) } else { Ok(()) }
+        if self.length()? < length {
+            self.file.set_len(length as u64).and_then(|()| self.sync())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn read(&self, range: Range<usize>) -> io::Result<Bytes> {

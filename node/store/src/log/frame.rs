@@ -91,12 +91,21 @@ impl Head {
     pub fn encode(&self, salt: u64) -> Vec<u8> {
         let head = encode(self);
         let (length, checksum) = (head.len() as u32, crc32fast::hash(&head));
-        [&salt.to_be_bytes()[..], &length.to_be_bytes(), &checksum.to_be_bytes(), &head].concat()
+        [
+            &salt.to_be_bytes()[..],
+            &length.to_be_bytes(),
+            &checksum.to_be_bytes(),
+            &head,
+        ]
+        .concat()
     }
 
     /// The frame at `offset` in a file, with where its payloads are. `None` unless it is whole.
     pub fn decode(file: &[u8], offset: usize, salt: u64) -> Option<(Head, Range<usize>)> {
-        let (length, rest) = file.get(offset..)?.strip_prefix(&salt.to_be_bytes())?.split_first_chunk()?;
+        let (length, rest) = file
+            .get(offset..)?
+            .strip_prefix(&salt.to_be_bytes())?
+            .split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
         let (head, mut rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         if crc32fast::hash(head) != u32::from_be_bytes(*checksum) {

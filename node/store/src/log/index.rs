@@ -48,17 +48,27 @@ impl Index {
     }
 
     pub fn slots(&self, indexes: Range<u64>) -> impl Iterator<Item = &Slot> {
-        self.slots.range(self.position(indexes.start)..self.position(indexes.end.max(indexes.start)))
+        self.slots
+            .range(self.position(indexes.start)..self.position(indexes.end.max(indexes.start)))
     }
 
     pub fn push(&mut self, slot: Slot) -> io::Result<()> {
         let index = slot.label.id.index;
         if index != self.standing.end && !self.slots.is_empty() {
-            return Err(invalid(format!("entry {index} follows entry {}", self.standing.end - 1)));
+            return Err(invalid(format!(
+                "entry {index} follows entry {}",
+                self.standing.end - 1
+            )));
         }
-        self.standing.end = index.checked_add(1).ok_or_else(|| invalid("an entry's index is too high"))?;
+        self.standing.end = index
+            .checked_add(1)
+            .ok_or_else(|| invalid("an entry's index is too high"))?;
         self.cached_bytes += slot.cached.as_ref().map_or(0, Bytes::len);
-        self.untaken_from = if slot.stored.is_some() { self.standing.end } else { self.untaken_from.min(index) };
+        self.untaken_from = if slot.stored.is_some() {
+            self.standing.end
+        } else {
+            self.untaken_from.min(index)
+        };
         self.cached_from = self.cached_from.min(index);
         self.slots.push_back(slot);
         Ok(())
@@ -83,7 +93,9 @@ impl Index {
     /// The entries for the next frame.
     pub fn take_unwritten(&mut self) -> Vec<(Label, Bytes)> {
         let from = std::mem::replace(&mut self.untaken_from, self.standing.end);
-        self.slots(from..u64::MAX).map(|slot| (slot.label, slot.cached.clone().expect("it is not stored"))).collect()
+        self.slots(from..u64::MAX)
+            .map(|slot| (slot.label, slot.cached.clone().expect("it is not stored")))
+            .collect()
     }
 
     /// Notes where a frame's payloads are, and lets go of the oldest in memory.

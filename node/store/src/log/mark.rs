@@ -18,7 +18,11 @@ pub(super) struct Mark {
 }
 
 fn encode(serial: u64) -> Vec<u8> {
-    [&serial.to_be_bytes()[..], &crc32fast::hash(&serial.to_be_bytes()).to_be_bytes()].concat()
+    [
+        &serial.to_be_bytes()[..],
+        &crc32fast::hash(&serial.to_be_bytes()).to_be_bytes(),
+    ]
+    .concat()
 }
 
 impl Mark {
@@ -31,7 +35,11 @@ impl Mark {
                 .filter(|serial| encode(*serial) == bytes)
                 .ok_or_else(|| damaged(path, "it fails its checksum"))?,
         };
-        Ok(Mark { file: File::options().write(true).open(path)?, serial, synced: serial })
+        Ok(Mark {
+            file: File::options().write(true).open(path)?,
+            serial,
+            synced: serial,
+        })
     }
 
     /// Call it once the frame is durable. Then the mark is true whenever it reaches the disk, so nothing waits.
@@ -41,6 +49,10 @@ impl Mark {
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.synced, self.serial) == self.serial { Ok(()) } else { self.file.sync_data() }
+        if std::mem::replace(&mut self.synced, self.serial) == self.serial {
+            Ok(())
+        } else {
+            self.file.sync_data()
+        }
     }
 }

@@ -84,16 +84,40 @@ impl Log {
         let path = directory.join("log");
         std::fs::create_dir_all(&path)?;
         sync_parent(&path)?;
-        let file_bytes =
-            (keep_bytes / FILES_KEPT).clamp(FILE_BYTES.start, FILE_BYTES.end).next_multiple_of(BLOCK_BYTES);
-        let recovery::Recovered { index, files: mut full_files, offset, mark } = recovery::recover(&path)?;
+        let file_bytes = (keep_bytes / FILES_KEPT)
+            .clamp(FILE_BYTES.start, FILE_BYTES.end)
+            .next_multiple_of(BLOCK_BYTES);
+        let recovery::Recovered {
+            index,
+            files: mut full_files,
+            offset,
+            mark,
+        } = recovery::recover(&path)?;
         let newest = full_files.pop_back().map(|(file, _)| file);
-        let state = Mutex::new(State { index, full_files, waiting: Vec::new(), busy_since: None, closed: false });
+        let state = Mutex::new(State {
+            index,
+            full_files,
+            waiting: Vec::new(),
+            busy_since: None,
+            closed: false,
+        });
         let fsync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
-        let shared = Arc::new(Shared { path, file_bytes, state, work: Condvar::new(), fsync_seconds });
+        let shared = Arc::new(Shared {
+            path,
+            file_bytes,
+            state,
+            work: Condvar::new(),
+            fsync_seconds,
+        });
         let writer = Writer::new(shared.clone(), newest, offset, mark)?;
-        let writer = std::thread::Builder::new().name("latchq-log".to_owned()).spawn(|| writer.run())?;
-        Ok(Log(Arc::new(Opened { shared, writer: Some(writer), files_kept: keep_bytes.div_ceil(file_bytes) })))
+        let writer = std::thread::Builder::new()
+            .name("latchq-log".to_owned())
+            .spawn(|| writer.run())?;
+        Ok(Log(Arc::new(Opened {
+            shared,
+            writer: Some(writer),
+            files_kept: keep_bytes.div_ceil(file_bytes),
+        })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -102,7 +126,12 @@ impl Log {
 
     /// A node that has been a member has voted, or followed a leader. Without that record it would vote with amnesia.
     pub fn check_has_vote(&self) -> io::Result<()> {
-        self.lock().index.standing.vote.map(drop).ok_or_else(|| damaged(&self.0.shared.path, "it is missing or empty"))
+        self.lock()
+            .index
+            .standing
+            .vote
+            .map(drop)
+            .ok_or_else(|| damaged(&self.0.shared.path, "it is missing or empty"))
     }
 
     fn flush(&self, flushed: Flushed) {
@@ -129,7 +158,12 @@ impl Log {
 
     /// The last index before the part of the log that is to be kept, were that `times` its usual size.
     pub fn surplus(&self, times: usize) -> Option<u64> {
-        self.lock().full_files.iter().nth_back(self.0.files_kept * times)?.1.checked_sub(1)
+        self.lock()
+            .full_files
+            .iter()
+            .nth_back(self.0.files_kept * times)?
+            .1
+            .checked_sub(1)
     }
 
     async fn read(&self, indexes: Range<u64>, most_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
@@ -138,13 +172,22 @@ impl Log {
             bytes += slot.label.bytes as usize;
             *nth == 0 || bytes <= most_bytes
         };
-        let mut slots: Vec<_> =
-            self.lock().index.slots(indexes).enumerate().take_while(fits).map(|(_, slot)| slot.clone()).collect();
+        let mut slots: Vec<_> = self
+            .lock()
+            .index
+            .slots(indexes)
+            .enumerate()
+            .take_while(fits)
+            .map(|(_, slot)| slot.clone())
+            .collect();
         if slots.iter().any(|slot| slot.cached.is_none()) {
             slots = blocking(|| load(slots)).await?;
         }
         let entry = |Slot { label, cached, .. }| {
-            Ok(Entry { log_id: label.id.into(), payload: label.kind.join(cached.expect("it was loaded"))? })
+            Ok(Entry {
+                log_id: label.id.into(),
+                payload: label.kind.join(cached.expect("it was loaded"))?,
+            })
         };
         slots.into_iter().map(entry).collect()
     }
@@ -158,9 +201,13 @@ fn load(mut slots: Vec<Slot>) -> io::Result<Vec<Slot>> {
     for stretch in missing.chunk_by_mut(|((a, _), _), ((b, _), _)| a.number == b.number) {
         let (((file, start), _), ((_, offset), last)) = (&stretch[0], &stretch[stretch.len() - 1]);
         let (file, start) = (file.clone(), *start);
-        let bytes = file.read(start..offset + last.label.bytes as usize).map_err(|error| damaged(&file.path, error))?;
+        let bytes = file
+            .read(start..offset + last.label.bytes as usize)
+            .map_err(|error| damaged(&file.path, error))?;
         for ((_, offset), slot) in stretch {
-            let payload = slot.cached.insert(bytes.slice(*offset - start..*offset - start + slot.label.bytes as usize));
+            let payload = slot
+                .cached
+                .insert(bytes.slice(*offset - start..*offset - start + slot.label.bytes as usize));
             slot.label.check(payload).map_err(|error| damaged(&file.path, error))?;
         }
     }
@@ -200,7 +247,10 @@ impl RaftLogStorage<Types> for Log {
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let index = &self.lock().index;
         let (purged, last) = (index.standing.purged, index.last_id());
-        Ok(LogState { last_purged_log_id: purged.map(Into::into), last_log_id: last.map(Into::into) })
+        Ok(LogState {
+            last_purged_log_id: purged.map(Into::into),
+            last_log_id: last.map(Into::into),
+        })
     }
 
     async fn get_log_reader(&mut self) -> Log {
@@ -233,8 +283,17 @@ impl RaftLogStorage<Types> for Log {
     {
         for entry in entries {
             let (kind, payload) = Kind::split(entry.payload);
-            let label = Label { id: entry.log_id.into(), kind, bytes: payload.len() as u32, checksum: 0 };
-            self.lock().index.push(Slot { label, cached: Some(payload), stored: None })?;
+            let label = Label {
+                id: entry.log_id.into(),
+                kind,
+                bytes: payload.len() as u32,
+                checksum: 0,
+            };
+            self.lock().index.push(Slot {
+                label,
+                cached: Some(payload),
+                stored: None,
+            })?;
         }
         self.flush(Box::new(|result| callback.io_completed(result)));
         Ok(())

@@ -45,9 +45,16 @@ pub(super) fn recover(directory: &Path) -> io::Result<Recovered> {
         return Err(damaged(directory, format_args!("it lacks entry {first_kept}")));
     }
     // A process that was killed may have written its last frame, or named its last file, and not flushed that.
-    files.back().map_or(Ok(()), |(file, _)| file.sync().and_then(|()| sync_parent(&file.path)))?;
+    files
+        .back()
+        .map_or(Ok(()), |(file, _)| file.sync().and_then(|()| sync_parent(&file.path)))?;
     mark.advance(serial)?;
-    Ok(Recovered { index, files, offset, mark })
+    Ok(Recovered {
+        index,
+        files,
+        offset,
+        mark,
+    })
 }
 
 /// Returns where its frames end.
@@ -64,7 +71,10 @@ fn replay_file(file: &Arc<LogFile>, index: &mut Index, serial: &mut u64) -> io::
         replay_frame(head, file, payloads.start, index)?;
         offset = payloads.end.next_multiple_of(BLOCK_BYTES);
     }
-    if (offset..bytes.len()).step_by(BLOCK_BYTES).any(|later| Head::decode(&bytes, later, file.salt).is_some()) {
+    if (offset..bytes.len())
+        .step_by(BLOCK_BYTES)
+        .any(|later| Head::decode(&bytes, later, file.salt).is_some())
+    {
         return Err(invalid(format!("the frame at byte {offset} fails its checksum")));
     }
     Ok(offset)
@@ -74,12 +84,19 @@ fn replay_frame(head: Head, file: &Arc<LogFile>, mut offset: usize, index: &mut 
     head.standing.purged.into_iter().for_each(|purged| index.purge(purged));
     index.truncate(head.entries.first().map_or(head.standing.end, |first| first.id.index));
     for label in head.entries {
-        index.push(Slot { label, cached: None, stored: Some((file.clone(), offset)) })?;
+        index.push(Slot {
+            label,
+            cached: None,
+            stored: Some((file.clone(), offset)),
+        })?;
         offset += label.bytes as usize;
     }
     if index.start() < index.standing.end && index.standing.end != head.standing.end {
         return Err(invalid(format!("it lacks entry {}", index.standing.end)));
     }
-    index.standing = Standing { purged: index.standing.purged, ..head.standing };
+    index.standing = Standing {
+        purged: index.standing.purged,
+        ..head.standing
+    };
     Ok(())
 }

@@ -42,7 +42,17 @@ impl Writer {
         let file = newest.map_or_else(|| LogFile::create(&shared.path, 1, None).map(Arc::new), Ok)?;
         file.grow_to(shared.file_bytes)?;
         let (written, (spares, buffer)) = (shared.state.lock().index.standing, Default::default());
-        Ok(Writer { shared, file, opened: Instant::now(), offset, allocated: offset, spares, mark, written, buffer })
+        Ok(Writer {
+            shared,
+            file,
+            opened: Instant::now(),
+            offset,
+            allocated: offset,
+            spares,
+            mark,
+            written,
+            buffer,
+        })
     }
 
     /// After a failure nothing more is written, since what is on disk is unknown.
@@ -50,7 +60,11 @@ impl Writer {
         let (shared, mut chores_due, mut health) = (self.shared.clone(), Instant::now() + CHORE_INTERVAL, Ok(()));
         loop {
             let mut state = shared.state.lock();
-            shared.work.wait_while_until(&mut state, |state| state.waiting.is_empty() && !state.closed, chores_due);
+            shared.work.wait_while_until(
+                &mut state,
+                |state| state.waiting.is_empty() && !state.closed,
+                chores_due,
+            );
             let (waiting, closed) = (std::mem::take(&mut state.waiting), state.closed);
             let change = (!waiting.is_empty()).then(|| (state.index.standing, state.index.take_unwritten()));
             let oldest_needed = state.index.oldest_file().unwrap_or(self.file.number);
@@ -61,7 +75,9 @@ impl Writer {
                 health = health.and_then(|()| self.write(standing, entries));
                 let failure =
                     |error: &io::Error| io::Error::new(error.kind(), format!("cannot write the log: {error}"));
-                waiting.into_iter().for_each(|flushed: Flushed| flushed(health.as_ref().copied().map_err(failure)));
+                waiting
+                    .into_iter()
+                    .for_each(|flushed: Flushed| flushed(health.as_ref().copied().map_err(failure)));
                 health.iter().for_each(|()| self.retire_before(oldest_needed));
             }
             if closed || Instant::now() >= chores_due {
@@ -82,18 +98,32 @@ impl Writer {
         if self.offset >= self.shared.file_bytes {
             self.begin_file()?;
         }
-        let labels = entries.iter().map(|(label, payload)| Label { checksum: crc32fast::hash(payload), ..*label });
+        let labels = entries.iter().map(|(label, payload)| Label {
+            checksum: crc32fast::hash(payload),
+            ..*label
+        });
         let (serial, file_bytes) = (self.mark.serial + 1, self.shared.file_bytes);
-        let head = Head { serial, file_bytes: file_bytes as u64, standing, entries: labels.collect() };
+        let head = Head {
+            serial,
+            file_bytes: file_bytes as u64,
+            standing,
+            entries: labels.collect(),
+        };
         let encoded = head.encode(self.file.salt);
         let used = encoded.len() + entries.iter().map(|(_, payload)| payload.len()).sum::<usize>();
         let end = self.offset + used.next_multiple_of(BLOCK_BYTES);
-        let ahead = if end > self.allocated && used < SMALL_FRAME_BYTES { ZEROS_AHEAD_BYTES } else { 0 };
+        let ahead = if end > self.allocated && used < SMALL_FRAME_BYTES {
+            ZEROS_AHEAD_BYTES
+        } else {
+            0
+        };
         let blocks = aligned(&mut self.buffer, end.max((end + ahead).min(file_bytes)) - self.offset);
 
         let mut rest = &mut *blocks;
         for part in std::iter::once(&encoded[..]).chain(entries.iter().map(|(_, payload)| &payload[..])) {
-            rest.split_off_mut(..part.len()).expect("it was measured").copy_from_slice(part);
+            rest.split_off_mut(..part.len())
+                .expect("it was measured")
+                .copy_from_slice(part);
         }
         rest.fill(0);
         let began = Instant::now();
@@ -113,7 +143,11 @@ impl Writer {
             // Otherwise the whole of a new file could go missing unnoticed, after a power loss.
             self.mark.sync()?;
         }
-        self.shared.state.lock().index.note_stored(&head.entries, &self.file, self.offset + encoded.len());
+        self.shared
+            .state
+            .lock()
+            .index
+            .note_stored(&head.entries, &self.file, self.offset + encoded.len());
         (self.offset, self.written) = (end, standing);
         if self.buffer.len() > KEPT_BUFFER_BYTES {
             self.buffer = Vec::new();
@@ -135,16 +169,26 @@ impl Writer {
 
     /// The oldest, so that the files that stay have no gap. A read that began before the purge may still be using it.
     fn take_spare(&mut self) -> Option<LogFile> {
-        Arc::try_unwrap(self.spares.pop_front()?).map_err(|in_use| self.spares.push_front(in_use)).ok()
+        Arc::try_unwrap(self.spares.pop_front()?)
+            .map_err(|in_use| self.spares.push_front(in_use))
+            .ok()
     }
 
     fn retire_before(&mut self, number: u64) {
         let files = &mut self.shared.state.lock().full_files;
-        self.spares.extend(std::iter::from_fn(|| files.pop_front_if(|(file, _)| file.number < number)).map(|it| it.0));
+        self.spares
+            .extend(std::iter::from_fn(|| files.pop_front_if(|(file, _)| file.number < number)).map(|it| it.0));
     }
 
     fn shed_spares(&mut self) -> io::Result<()> {
-        let (kept, mut shed) = (if self.opened.elapsed() < QUICKLY { SPARES.end } else { SPARES.start }, Vec::new());
+        let (kept, mut shed) = (
+            if self.opened.elapsed() < QUICKLY {
+                SPARES.end
+            } else {
+                SPARES.start
+            },
+            Vec::new(),
+        );
         while self.spares.len() > kept
             && let Some(spare) = self.take_spare()
         {

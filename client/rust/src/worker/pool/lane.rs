@@ -23,11 +23,19 @@ impl Limits {
         let Some(set) = set else { return self };
         let max = set.max.unwrap_or(self.max);
         let idle_timeout = set.idle_timeout_ms.map_or(self.idle_timeout, Duration::from_millis);
-        Limits { min: set.min.unwrap_or(self.min).min(max), max, idle_timeout }
+        Limits {
+            min: set.min.unwrap_or(self.min).min(max),
+            max,
+            idle_timeout,
+        }
     }
 
     pub(super) fn to_wire(self) -> Option<v1::PoolLimits> {
-        Some(v1::PoolLimits { min: self.min, max: self.max, idle_timeout_ms: millis(self.idle_timeout) })
+        Some(v1::PoolLimits {
+            min: self.min,
+            max: self.max,
+            idle_timeout_ms: millis(self.idle_timeout),
+        })
     }
 }
 
@@ -94,7 +102,11 @@ impl Lane {
 
     /// How many more instances the waiting jobs call for.
     pub(super) fn shortfall(&self) -> u32 {
-        let allowed = if self.backoff_until.is_some() { 0 } else { self.limits.max.saturating_sub(self.used.size) };
+        let allowed = if self.backoff_until.is_some() {
+            0
+        } else {
+            self.limits.max.saturating_sub(self.used.size)
+        };
         (self.waiting.len() as u32).saturating_sub(self.coming).min(allowed)
     }
 
@@ -105,8 +117,12 @@ impl Lane {
     /// Instances that fail together count once.
     pub(super) fn back_off(&mut self, now: Instant) {
         if self.backoff_until.is_none() {
-            self.backoff_until =
-                Some(now + BACKOFF.start.saturating_mul(2u32.saturating_pow(self.failures)).min(BACKOFF.end));
+            self.backoff_until = Some(
+                now + BACKOFF
+                    .start
+                    .saturating_mul(2u32.saturating_pow(self.failures))
+                    .min(BACKOFF.end),
+            );
             self.failures += 1;
         }
     }
@@ -122,6 +138,11 @@ impl Lane {
 
     pub(super) fn stats(&self) -> v1::PoolUse {
         let (wait_time_us, handler_time_us) = (self.wait_time.as_micros() as u64, self.handler_time.as_micros() as u64);
-        v1::PoolUse { configured: self.configured.to_wire(), wait_time_us, handler_time_us, ..self.used }
+        v1::PoolUse {
+            configured: self.configured.to_wire(),
+            wait_time_us,
+            handler_time_us,
+            ..self.used
+        }
     }
 }

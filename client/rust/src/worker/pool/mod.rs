@@ -101,8 +101,11 @@ impl Pool {
         self.limits = self.configured.overridden(of(""));
         self.limits.max += u32::from(Bug::PoolOverBound.is_planted());
         for lane in &mut self.lanes {
-            lane.limits =
-                Limits { idle_timeout: self.limits.idle_timeout, ..lane.configured }.overridden(of(&lane.consumer));
+            lane.limits = Limits {
+                idle_timeout: self.limits.idle_timeout,
+                ..lane.configured
+            }
+            .overridden(of(&lane.consumer));
             lane.floor = 0;
         }
         let wanted: u32 = self.lanes.iter().map(|lane| lane.limits.min).sum();
@@ -115,7 +118,12 @@ impl Pool {
         }
         let mut spare = wanted.min(self.limits.max);
         while spare > 0 {
-            for lane in self.lanes.iter_mut().filter(|lane| lane.floor < lane.limits.min).take(spare as usize) {
+            for lane in self
+                .lanes
+                .iter_mut()
+                .filter(|lane| lane.floor < lane.limits.min)
+                .take(spare as usize)
+            {
                 lane.floor += 1;
                 spare -= 1;
             }
@@ -143,7 +151,9 @@ impl Pool {
 
     /// Drops a lane's waiting jobs, and returns the first one's token.
     pub fn clear(&mut self, index: usize, now: Instant) -> Option<u64> {
-        let first = std::mem::take(&mut self.lanes[index].waiting).front().map(|job| job.token);
+        let first = std::mem::take(&mut self.lanes[index].waiting)
+            .front()
+            .map(|job| job.token);
         self.review(index, now);
         first
     }
@@ -151,7 +161,9 @@ impl Pool {
     /// Whether a job that no instance is coming for has waited this long.
     pub fn is_held_up(&self, index: usize, longest: Duration, now: Instant) -> bool {
         let lane = &self.lanes[index];
-        lane.waiting.get(lane.coming as usize).is_some_and(|job| now >= job.arrived + longest)
+        lane.waiting
+            .get(lane.coming as usize)
+            .is_some_and(|job| now >= job.arrived + longest)
     }
 
     /// An instance has started, or has been woken.
@@ -198,7 +210,10 @@ impl Pool {
     }
 
     fn step(&mut self, id: InstanceId, may_give_way: bool, now: Instant) -> Step {
-        let gives_way = may_give_way && self.unmet_need(id.lane).is_some_and(|need| self.outranks(need, id.lane, now));
+        let gives_way = may_give_way
+            && self
+                .unmet_need(id.lane)
+                .is_some_and(|need| self.outranks(need, id.lane, now));
         if gives_way || self.is_over_limit(id.lane) {
             return self.retire(id.lane, now);
         }
@@ -229,11 +244,15 @@ impl Pool {
     /// The first need, other than this lane's own, that the instances now retiring will not meet.
     fn unmet_need(&self, other_than: usize) -> Option<Need> {
         let mut freed = self.retiring;
-        self.needy.iter().copied().filter(|(.., index)| *index != other_than).find(|(.., index)| {
-            let left = freed.checked_sub(self.lanes[*index].shortfall());
-            freed = left.unwrap_or(0);
-            left.is_none()
-        })
+        self.needy
+            .iter()
+            .copied()
+            .filter(|(.., index)| *index != other_than)
+            .find(|(.., index)| {
+                let left = freed.checked_sub(self.lanes[*index].shortfall());
+                freed = left.unwrap_or(0);
+                left.is_none()
+            })
     }
 
     /// Whether a needy lane should have one of the holder's slots.
@@ -260,7 +279,10 @@ impl Pool {
 
     fn start(&mut self, index: usize, now: Instant) {
         self.serial += 1;
-        self.actions.push(Action::Start(InstanceId { lane: index, serial: self.serial }));
+        self.actions.push(Action::Start(InstanceId {
+            lane: index,
+            serial: self.serial,
+        }));
         self.size += 1;
         self.peak = self.peak.max(self.size);
         let lane = &mut self.lanes[index];
@@ -286,7 +308,10 @@ impl Pool {
     /// Brings `needy` and `with_idle` up to date with a lane.
     fn review(&mut self, index: usize, now: Instant) {
         let lane = &mut self.lanes[index];
-        let since = lane.need.filter(|(alive, ..)| *alive == lane.alive()).map_or(now, |(_, since, _)| since);
+        let since = lane
+            .need
+            .filter(|(alive, ..)| *alive == lane.alive())
+            .map_or(now, |(_, since, _)| since);
         let need = (lane.shortfall() > 0).then_some((lane.alive(), since, index));
         if let Some(old) = std::mem::replace(&mut lane.need, need) {
             self.needy.remove(&old);
@@ -353,7 +378,11 @@ impl Pool {
             // Below its share it asks for one more, since only a waiting message wins it a slot.
             slots = slots.max(lane.used.busy + 1);
         }
-        slots.min(if lane.backoff_until.is_some() { lane.alive() } else { lane.limits.max })
+        slots.min(if lane.backoff_until.is_some() {
+            lane.alive()
+        } else {
+            lane.limits.max
+        })
     }
 
     pub fn stats(&self) -> v1::PoolStats {
@@ -372,6 +401,10 @@ impl Pool {
             handled: sum(|used| used.handled),
             handler_time_us: sum(|used| used.handler_time_us),
         };
-        v1::PoolStats { pool: Some(pool), handlers, cpu: self.cpu }
+        v1::PoolStats {
+            pool: Some(pool),
+            handlers,
+            cpu: self.cpu,
+        }
     }
 }

@@ -18,8 +18,15 @@ struct Rig {
 
 impl Rig {
     fn new((min, max): (u32, u32), lanes: &[(u32, u32)]) -> Rig {
-        let limits = |&(min, max)| Limits { min, max, idle_timeout: IDLE };
-        let lanes = lanes.iter().enumerate().map(|(index, bounds)| Lane::new(&format!("c{index}"), limits(bounds)));
+        let limits = |&(min, max)| Limits {
+            min,
+            max,
+            idle_timeout: IDLE,
+        };
+        let lanes = lanes
+            .iter()
+            .enumerate()
+            .map(|(index, bounds)| Lane::new(&format!("c{index}"), limits(bounds)));
         let now = Instant::now();
         let mut rig = Rig {
             pool: Pool::new(limits(&(min, max)), lanes.collect(), now),
@@ -60,9 +67,16 @@ impl Rig {
     }
 
     fn push(&mut self, lane: usize, count: u64) {
-        let job =
-            |token| Job { token, id: token, attempt: 1, message: Default::default(), arrived: self.now, waited: false };
-        self.pool.push(lane, (self.pushed..self.pushed + count).map(job), self.now);
+        let job = |token| Job {
+            token,
+            id: token,
+            attempt: 1,
+            message: Default::default(),
+            arrived: self.now,
+            waited: false,
+        };
+        self.pool
+            .push(lane, (self.pushed..self.pushed + count).map(job), self.now);
         self.pushed += count;
         self.obey();
     }
@@ -89,7 +103,11 @@ impl Rig {
 
     fn set_max(&mut self, consumer: &str, max: u32) {
         self.pool.set_overrides(
-            &[v1::PoolOverride { consumer: consumer.into(), max: Some(max), ..Default::default() }],
+            &[v1::PoolOverride {
+                consumer: consumer.into(),
+                max: Some(max),
+                ..Default::default()
+            }],
             self.now,
         );
         self.obey();
@@ -114,7 +132,10 @@ fn it_grows_to_max_and_a_trickle_lets_it_fall_to_min() {
         assert!(rig.pool.size >= 2);
     }
     let used = rig.pool.stats().pool.unwrap();
-    assert_eq!((used.size, used.peak, used.created, used.idle_timeouts), (2, 20, 20, 18));
+    assert_eq!(
+        (used.size, used.peak, used.created, used.idle_timeouts),
+        (2, 20, 20, 18)
+    );
 }
 
 #[test]
@@ -136,7 +157,11 @@ fn a_flooded_lane_gives_up_half_to_another() {
     assert_eq!(rig.sizes(), [5, 5]);
     let created = rig.pool.stats().pool.unwrap().created;
     (0..500).for_each(|_| rig.finish(true));
-    assert_eq!(rig.pool.stats().pool.unwrap().created, created, "equal lanes must not trade instances");
+    assert_eq!(
+        rig.pool.stats().pool.unwrap().created,
+        created,
+        "equal lanes must not trade instances"
+    );
 }
 
 #[test]
@@ -184,8 +209,9 @@ fn a_broken_instance_is_replaced_with_backoff() {
 fn whatever_happens_it_keeps_its_bounds_and_runs_every_job() {
     for seed in 0..200 {
         let random = &mut StdRng::seed_from_u64(seed);
-        let lanes: Vec<_> =
-            (0..random.random_range(1..5)).map(|_| (random.random_range(0..3), random.random_range(3..9))).collect();
+        let lanes: Vec<_> = (0..random.random_range(1..5))
+            .map(|_| (random.random_range(0..3), random.random_range(3..9)))
+            .collect();
         let mut rig = Rig::new((random.random_range(0..2), random.random_range(1..10)), &lanes);
         for _ in 0..300 {
             match random.random_range(0..20) {

@@ -17,7 +17,10 @@ impl Arguments {
         let (mut positional, mut keyed) = (command.consume_args(), command.consume_args());
         let words = std::iter::from_fn(|| positional.next_pos().map(str::to_owned)).collect();
         let keys = std::iter::from_fn(|| keyed.next_key().map(|(key, value)| (key.to_owned(), value.to_owned())));
-        Arguments { words, keys: keys.collect() }
+        Arguments {
+            words,
+            keys: keys.collect(),
+        }
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -29,7 +32,10 @@ impl Arguments {
     }
 
     pub fn list(&self, key: &str) -> Vec<String> {
-        self.keys.get(key).map(|list| list.split(',').map(str::to_owned).collect()).unwrap_or_default()
+        self.keys
+            .get(key)
+            .map(|list| list.split(',').map(str::to_owned).collect())
+            .unwrap_or_default()
     }
 
     pub fn number<N: FromStr<Err: std::fmt::Debug>>(&self, key: &str) -> Option<N> {
@@ -37,11 +43,16 @@ impl Arguments {
     }
 
     pub fn duration(&self, key: &str) -> Option<Duration> {
-        self.keys.get(key).map(|duration| humantime::parse_duration(duration).unwrap())
+        self.keys
+            .get(key)
+            .map(|duration| humantime::parse_duration(duration).unwrap())
     }
 
     fn rate(&self) -> Option<Rate> {
-        self.number("rate").map(|count| Rate { count, per: Duration::from_secs(1) })
+        self.number("rate").map(|count| Rate {
+            count,
+            per: Duration::from_secs(1),
+        })
     }
 
     /// `orders`, `consumer/bill`, `worker/w1`, `latch/ready` or `cluster`.
@@ -68,9 +79,15 @@ impl Arguments {
         Part {
             destination: destination
                 .strip_prefix("topic/")
-                .map_or(Destination::Queue(destination.into()), |topic| Destination::Topic(topic.into())),
+                .map_or(Destination::Queue(destination.into()), |topic| {
+                    Destination::Topic(topic.into())
+                }),
             chunk: bodies.iter().collect(),
-            options: if options == Options::PLAIN { Vec::new() } else { vec![options; bodies.len()] },
+            options: if options == Options::PLAIN {
+                Vec::new()
+            } else {
+                vec![options; bodies.len()]
+            },
         }
     }
 
@@ -86,7 +103,10 @@ impl Arguments {
 
     /// `None` if the command is not an action.
     pub fn action(&self, name: &str) -> Option<Action> {
-        let (word, by) = (|index: usize| self.words[index].clone(), self.text("by").unwrap_or("ann".into()));
+        let (word, by) = (
+            |index: usize| self.words[index].clone(),
+            self.text("by").unwrap_or("ann".into()),
+        );
         let job = |kind| Action::StartJob { queue: word(0), kind };
         Some(match name {
             "publish" => Action::Publish(self.part(&word(0), &self.words[1..])),
@@ -98,18 +118,31 @@ impl Arguments {
                 lasts: self.duration("for"),
                 renew: name == "renew",
             }),
-            "resume" => {
-                Action::Resume { targets: self.targets(), holds: vec![self.text("hold").unwrap_or(by.clone())], by }
-            }
+            "resume" => Action::Resume {
+                targets: self.targets(),
+                holds: vec![self.text("hold").unwrap_or(by.clone())],
+                by,
+            },
             "create" => {
                 let arming = Arming {
                     parties: self.list("parties").into_iter().collect(),
                     open_after: self.duration("open_after"),
                 };
-                Action::CreateLatch { latch: word(0), arming, by }
+                Action::CreateLatch {
+                    latch: word(0),
+                    arming,
+                    by,
+                }
             }
-            "open" => Action::OpenLatch { target: self.targets().remove(0), by },
-            "arrive" => Action::Arrive { latch: word(0), party: word(1), by },
+            "open" => Action::OpenLatch {
+                target: self.targets().remove(0),
+                by,
+            },
+            "arrive" => Action::Arrive {
+                latch: word(0),
+                party: word(1),
+                by,
+            },
             "reset" => Action::ResetLatch { latch: word(0), by },
             "delete_latch" => Action::DeleteLatch { latch: word(0), by },
             "set" => {
@@ -130,12 +163,27 @@ impl Arguments {
             "delete" => job(JobKind::Delete),
             "purge_dead" => job(JobKind::PurgeDead(self.filter())),
             "redrive" => job(JobKind::Redrive(self.filter(), self.rate())),
-            "subscribe" => Action::Subscribe { topic: word(0), queue: word(1) },
-            "unsubscribe" => Action::Unsubscribe { topic: word(0), queue: word(1) },
+            "subscribe" => Action::Subscribe {
+                topic: word(0),
+                queue: word(1),
+            },
+            "unsubscribe" => Action::Unsubscribe {
+                topic: word(0),
+                queue: word(1),
+            },
             "delete_topic" => Action::DeleteTopic { topic: word(0) },
             "set_pool" => {
-                let change = PoolOverride { min: self.number("min"), max: self.number("max"), idle_timeout: None };
-                Action::SetPool { worker: word(0), consumer: self.text("consumer"), reset: self.has("reset"), change }
+                let change = PoolOverride {
+                    min: self.number("min"),
+                    max: self.number("max"),
+                    idle_timeout: None,
+                };
+                Action::SetPool {
+                    worker: word(0),
+                    consumer: self.text("consumer"),
+                    reset: self.has("reset"),
+                    change,
+                }
             }
             _ => return None,
         })

@@ -11,20 +11,46 @@ impl Runner {
         let (machine, now) = (&self.replica.machine, self.now());
         let messages = |views: Vec<MessagesView>| -> Vec<String> {
             let line = |view: &MessagesView, id| {
-                let state =
-                    view.reason.map_or(format!("{:?}", view.line).to_lowercase(), |reason| reason.word().into());
-                format!("#{id} {} {state} attempts={} {}", self.replica.body(view.queue, id), view.attempts, view.error)
+                let state = view
+                    .reason
+                    .map_or(format!("{:?}", view.line).to_lowercase(), |reason| reason.word().into());
+                format!(
+                    "#{id} {} {state} attempts={} {}",
+                    self.replica.body(view.queue, id),
+                    view.attempts,
+                    view.error
+                )
             };
-            views.iter().flat_map(|view| view.ids.clone().map(|id| line(view, id)).collect::<Vec<_>>()).collect()
+            views
+                .iter()
+                .flat_map(|view| view.ids.clone().map(|id| line(view, id)).collect::<Vec<_>>())
+                .collect()
         };
         match view {
             "show" => machine.queue(name).map(|queue| vec![describe_queue(&queue, now)]),
             "peek" => machine.peek(name, 100).map(messages),
-            "dead" => machine.scan_dead(name, &arguments.filter(), 0, now).map(|scan| messages(scan.found)),
-            "latch" => arguments.targets().iter().map(|target| machine.latch(target).map(describe_latch)).collect(),
+            "dead" => machine
+                .scan_dead(name, &arguments.filter(), 0, now)
+                .map(|scan| messages(scan.found)),
+            "latch" => arguments
+                .targets()
+                .iter()
+                .map(|target| machine.latch(target).map(describe_latch))
+                .collect(),
             "history" => Ok(Vec::from_iter(machine.events_after(0).unwrap().map(|(_, event)| {
-                let Event { at, target, kind, hold, by, reason, open } = event;
-                format!("{:?} {target} {kind:?} {hold} by {by} open={open} {reason}", at.since(EPOCH))
+                let Event {
+                    at,
+                    target,
+                    kind,
+                    hold,
+                    by,
+                    reason,
+                    open,
+                } = event;
+                format!(
+                    "{:?} {target} {kind:?} {hold} by {by} open={open} {reason}",
+                    at.since(EPOCH)
+                )
             }))),
             "drain" => {
                 let (targets, hold, revision) = self.last_pause.as_ref().unwrap();
@@ -39,13 +65,22 @@ impl Runner {
                 }])
             }
             "bodies" => {
-                let kept = self.replica.bodies.keys().map(|(queue, id)| self.replica.body(*queue, *id));
+                let kept = self
+                    .replica
+                    .bodies
+                    .keys()
+                    .map(|(queue, id)| self.replica.body(*queue, *id));
                 Ok(vec![format!("kept: [{}]", Vec::from_iter(kept).join(" "))])
             }
             "records" => Ok(vec![format!("{} records", machine.records())]),
             "pools" => Ok(Vec::from_iter(machine.workers().map(|worker| {
                 let overrides = worker.overrides.iter().map(|(consumer, set)| {
-                    format!(" {}: min={:?} max={:?}", consumer.as_deref().unwrap_or("pool"), set.min, set.max)
+                    format!(
+                        " {}: min={:?} max={:?}",
+                        consumer.as_deref().unwrap_or("pool"),
+                        set.min,
+                        set.max
+                    )
                 });
                 worker.name + &overrides.collect::<String>()
             }))),
@@ -70,12 +105,22 @@ fn describe_queue(queue: &QueueView, now: Time) -> String {
         ("dead", queue.dead),
         ("done", queue.done),
     ];
-    let counts = counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!(" {name}={count}"));
-    let oldest =
-        queue.oldest.map(|since| now.since(since)).filter(|age| !age.is_zero()).map(|age| format!(" oldest={age:?}"));
+    let counts = counts
+        .iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(name, count)| format!(" {name}={count}"));
+    let oldest = queue
+        .oldest
+        .map(|since| now.since(since))
+        .filter(|age| !age.is_zero())
+        .map(|age| format!(" oldest={age:?}"));
     let blockers = queue.blocked_by.iter().map(|blocker| match blocker {
         Blocker::Hold { target, name, .. } => format!(" [{name} on {target}]"),
         other => format!(" [{other:?}]"),
     });
-    format!("{}:{}", queue.name, counts.chain(oldest).chain(blockers).collect::<String>())
+    format!(
+        "{}:{}",
+        queue.name,
+        counts.chain(oldest).chain(blockers).collect::<String>()
+    )
 }

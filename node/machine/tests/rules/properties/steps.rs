@@ -11,11 +11,27 @@ pub const WORKERS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Publish { to: usize, options: Vec<Options> },
+    Publish {
+        to: usize,
+        options: Vec<Options>,
+    },
     Attach(usize),
-    Credit { worker: usize, subscription: u16, slots: u32, prefetch: u32 },
-    Settle { worker: usize, nth: usize, count: u32, outcome: Outcome },
-    Recall { worker: usize, nth: usize },
+    Credit {
+        worker: usize,
+        subscription: u16,
+        slots: u32,
+        prefetch: u32,
+    },
+    Settle {
+        worker: usize,
+        nth: usize,
+        count: u32,
+        outcome: Outcome,
+    },
+    Recall {
+        worker: usize,
+        nth: usize,
+    },
     Leave(usize),
     Expire(usize),
     Act(Action),
@@ -39,7 +55,10 @@ fn options() -> impl Strategy<Value = Options> {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let (by, queue) = (|| "ann".to_owned(), || prop::sample::select(&QUEUES[..]).prop_map(str::to_owned));
+    let (by, queue) = (
+        || "ann".to_owned(),
+        || prop::sample::select(&QUEUES[..]).prop_map(str::to_owned),
+    );
     let target = || {
         prop::sample::select(vec![
             Target::CLUSTER,
@@ -53,7 +72,10 @@ fn action() -> impl Strategy<Value = Action> {
     let rate = || {
         prop::option::weighted(
             0.3,
-            (1..50u32).prop_map(|count| Rate { count: NonZeroU32::new(count).unwrap(), per: Duration::from_secs(1) }),
+            (1..50u32).prop_map(|count| Rate {
+                count: NonZeroU32::new(count).unwrap(),
+                per: Duration::from_secs(1),
+            }),
         )
     };
     let filter = || {
@@ -68,7 +90,13 @@ fn action() -> impl Strategy<Value = Action> {
         1 => filter().prop_map(JobKind::PurgeDead),
         3 => (filter(), rate()).prop_map(|(filter, rate)| JobKind::Redrive(filter, rate)),
     ];
-    let change = (1..4u16, 0..4u32, rate(), prop_oneof![Just(0), 5..60u64], prop::option::weighted(0.2, millis()))
+    let change = (
+        1..4u16,
+        0..4u32,
+        rate(),
+        prop_oneof![Just(0), 5..60u64],
+        prop::option::weighted(0.2, millis()),
+    )
         .prop_map(|(attempts, in_flight, rate, messages, ttl)| SettingsChange {
             max_attempts: Some(attempts),
             max_in_flight: Some(NonZeroU32::new(in_flight)),
@@ -99,8 +127,10 @@ pub fn step() -> impl Strategy<Value = Step> {
         1 => Just(Outcome::Reject { error: "bad".into() }),
         1 => Just(Outcome::GiveBack),
     ];
-    let options =
-        prop_oneof![prop::collection::vec(options(), 1..8), (1..20usize).prop_map(|count| vec![Options::PLAIN; count])];
+    let options = prop_oneof![
+        prop::collection::vec(options(), 1..8),
+        (1..20usize).prop_map(|count| vec![Options::PLAIN; count])
+    ];
     prop_oneof![
         8 => (0..3usize, options).prop_map(|(to, options)| Step::Publish { to, options }),
         2 => (0..WORKERS).prop_map(Step::Attach),

@@ -10,29 +10,29 @@ use crate::v1::{Message, Part, Subscription};
 impl Message {
     /// Says which limit the message breaks, if any.
     pub fn check(&self) -> Result<(), String> {
-        limits::check_length("the body", self.body.len(), limits::BODY_BYTES)?;
+        limits::check_length("the body", self.body.len(), limits::MAX_BODY_BYTES)?;
         if self.is_lone_body() {
             return Ok(());
         }
-        limits::check_length("the key", self.key.len(), limits::KEY_BYTES)?;
+        limits::check_length("the key", self.key.len(), limits::MAX_KEY_BYTES)?;
         if self.key.contains('\0') {
             return Err("the key contains a NUL, which a command's environment cannot carry".to_owned());
         }
-        limits::check_length("the dedup id", self.dedup_id.len(), limits::KEY_BYTES)?;
+        limits::check_length("the dedup id", self.dedup_id.len(), limits::MAX_KEY_BYTES)?;
         limits::check_duration("delay", Duration::from_millis(self.delay_ms))?;
         limits::check_duration("TTL", Duration::from_millis(self.ttl_ms))?;
-        if let Some(priority) = self.priority.filter(|priority| *priority > limits::PRIORITY.into()) {
+        if let Some(priority) = self.priority.filter(|priority| *priority > limits::MAX_PRIORITY.into()) {
             return Err(format!(
                 "the priority is {priority}; it must be from 0 to {}",
-                limits::PRIORITY
+                limits::MAX_PRIORITY
             ));
         }
-        limits::check_count("headers", self.headers.len(), limits::HEADERS)?;
+        limits::check_count("headers", self.headers.len(), limits::MAX_HEADERS)?;
         self.headers
             .keys()
             .try_for_each(|name| limits::check_name("header", name))?;
         let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        limits::check_length("the size of the headers", header_bytes, limits::HEADER_BYTES)
+        limits::check_length("the size of the headers", header_bytes, limits::MAX_HEADER_BYTES)
     }
 }
 
@@ -84,7 +84,7 @@ impl Subscription {
         limits::check_count(
             "latches on one subscription",
             self.latches.len(),
-            limits::SUBSCRIPTION_LATCHES,
+            limits::MAX_SUBSCRIPTION_LATCHES,
         )?;
         self.latches
             .iter()

@@ -20,7 +20,7 @@ const SETTLEMENT: Shape = Shape(&[(6, PART)]);
 const SUBSCRIPTION: Shape = Shape(&[(3, FLAT)]);
 const REPORT: Shape = Shape(&[(2, SETTLEMENT), (3, FLAT), (4, FLAT), (5, Shape(&[(2, FLAT)]))]);
 
-/// The requests that may be larger than [`limits::ADMIN_REQUEST_BYTES`].
+/// The requests that may be larger than [`limits::MAX_ADMIN_REQUEST_BYTES`].
 const LARGE_REQUESTS: [(TypeId, Shape); 6] = [
     (TypeId::of::<PublishRequest>(), Shape(&[(1, PART)])),
     (TypeId::of::<ProduceRequest>(), Shape(&[(4, PART)])),
@@ -100,7 +100,7 @@ impl<Out, In: prost::Message + Default + 'static> Decoder for Counting<Out, In> 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         let (bytes, mut items) = (buffer.copy_to_bytes(buffer.remaining()), 0);
         let malformed = |cause: &dyn std::fmt::Display| Status::invalid_argument(format!("cannot decode it: {cause}"));
-        if bytes.len() > 2 * limits::REQUEST_ITEMS
+        if bytes.len() > 2 * limits::MAX_REQUEST_ITEMS
             && let Some((_, shape)) = LARGE_REQUESTS
                 .iter()
                 .find(|(request, _)| *request == TypeId::of::<In>())
@@ -108,7 +108,7 @@ impl<Out, In: prost::Message + Default + 'static> Decoder for Counting<Out, In> 
             shape
                 .count(&bytes, &mut items)
                 .ok_or_else(|| malformed(&"it is not a protobuf message"))?;
-            limits::check_count("items in one request", items, limits::REQUEST_ITEMS)
+            limits::check_count("items in one request", items, limits::MAX_REQUEST_ITEMS)
                 .map_err(Status::invalid_argument)?;
         }
         In::decode(bytes).map(Some).map_err(|error| malformed(&error))

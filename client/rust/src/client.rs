@@ -75,7 +75,7 @@ impl Client {
 
     /// How long a call goes on trying without an answer. The default, 10 s, outlasts a failover.
     pub fn with_timeout(mut self, timeout: Duration) -> Client {
-        self.connection.timeout = timeout.min(latchq_limits::DURATION);
+        self.connection.timeout = timeout.min(latchq_limits::MAX_DURATION);
         Client {
             producer: Arc::default(),
             ..self

@@ -54,7 +54,7 @@ pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec
 fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     if reader
-        .take(limits::BODY_BYTES as u64 + 2)
+        .take(limits::MAX_BODY_BYTES as u64 + 2)
         .read_until(b'\n', &mut line)?
         == 0
     {
@@ -62,7 +62,7 @@ fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     }
     line.pop_if(|last| *last == b'\n');
     while line.pop_if(|last| *last == b'\r').is_some() {}
-    let fault = if line.len() > limits::BODY_BYTES {
+    let fault = if line.len() > limits::MAX_BODY_BYTES {
         "it is longer than the limit of 8 MiB"
     } else if line.contains(&0) {
         "it has a NUL byte, so the file is binary, or UTF-16 with no byte-order mark; save it as UTF-8, or use --file"

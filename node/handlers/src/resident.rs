@@ -141,7 +141,7 @@ impl Instance for Process {
                 .write_all_buf(&mut unsent)
                 .await?;
             (&mut self.replies)
-                .take(latchq_limits::REPLY_BYTES)
+                .take(latchq_limits::MAX_REPLY_BYTES)
                 .read_until(b'\n', &mut reply)
                 .await
         };

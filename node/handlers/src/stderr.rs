@@ -34,7 +34,8 @@ impl Stderr {
             }
             let buffer = std::mem::take(&mut self.buffer);
             self.tail.extend(&buffer);
-            self.tail.drain(..self.tail.len().saturating_sub(limits::ERROR_BYTES));
+            self.tail
+                .drain(..self.tail.len().saturating_sub(limits::MAX_ERROR_BYTES));
             // Off the runtime, so that a slow terminal holds up this handler and not the worker's lease.
             let _ = tokio::task::spawn_blocking(move || std::io::stderr().write_all(&buffer)).await;
         }

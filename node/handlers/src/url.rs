@@ -93,7 +93,7 @@ async fn read_start(mut response: Response) -> Vec<u8> {
         && let Ok(Some(chunk)) = response.chunk().await
     {
         read += chunk.len();
-        start.extend(chunk.iter().take(limits::ERROR_BYTES / 2 - start.len()));
+        start.extend(chunk.iter().take(limits::MAX_ERROR_BYTES / 2 - start.len()));
     }
     start
 }

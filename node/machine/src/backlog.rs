@@ -64,7 +64,7 @@ impl Place {
     fn of(queue: QueueId, line: Line, span: &Span) -> Place {
         let rank = match line {
             Line::Keyed => span.run.key.map_or(0, NonZeroU64::get),
-            Line::Suspect | Line::Ready => u64::from(limits::PRIORITY.saturating_sub(span.run.priority)),
+            Line::Suspect | Line::Ready => u64::from(limits::MAX_PRIORITY.saturating_sub(span.run.priority)),
             // In order of due time, random delays would rewrite every page at each checkpoint. So that order is kept
             // apart, in `Indexes::wakings`.
             Line::Delayed | Line::Dead => 0,

@@ -33,13 +33,14 @@ impl Machine {
         }
         let free_slots = u64::from(subscription.slots.saturating_sub(subscription.live));
         if worker.receives_once {
-            let fitting = limits::RECEIVE_BYTES.saturating_sub(subscription.live_bytes) / u64::from(bytes_each.max(1));
+            let fitting =
+                limits::MAX_RECEIVE_BYTES.saturating_sub(subscription.live_bytes) / u64::from(bytes_each.max(1));
             return free_slots.min(fitting.max((subscription.live == 0).into()));
         }
         if self.queues[&subscription.queue].settings.is_limited() {
             return free_slots;
         }
-        let by_bytes = limits::PREFETCH_BYTES
+        let by_bytes = limits::MAX_PREFETCH_BYTES
             .saturating_sub(subscription.live_bytes)
             .div_ceil(bytes_each.max(1).into());
         free_slots.max(by_bytes.min(subscription.window.saturating_sub(subscription.live).into()))

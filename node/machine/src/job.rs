@@ -65,7 +65,7 @@ pub(crate) struct Job {
 impl Machine {
     pub(crate) fn start_job(&mut self, name: &str, kind: JobKind) -> Result<JobId, Refusal> {
         let queue = self.queue_id(name)?;
-        Refusal::check_room("purges and redrives in a minute", self.jobs.len() + 1, limits::JOBS)?;
+        Refusal::check_room("purges and redrives in a minute", self.jobs.len() + 1, limits::MAX_JOBS)?;
         let cursor = match &kind {
             JobKind::Purge => {
                 self.queues[&queue].purges += 1;

@@ -17,7 +17,7 @@ pub struct PoolLimits {
 impl PoolLimits {
     /// Of a handler. One that was given no max reports the highest there is, and takes its pool's.
     pub fn own_max(self) -> Option<u32> {
-        (self.max != limits::POOL_SIZE).then_some(self.max)
+        (self.max != limits::MAX_POOL_SIZE).then_some(self.max)
     }
 }
 
@@ -100,14 +100,14 @@ impl Machine {
             self.pool_overrides.remove(&key);
         } else {
             let bounds = new.over(configured.flatten().unwrap_or(PoolLimits {
-                max: limits::POOL_SIZE,
+                max: limits::MAX_POOL_SIZE,
                 ..PoolLimits::default()
             }));
             limits::check_pool(bounds.min, bounds.max).map_err(Refusal::BadPool)?;
             Refusal::check_room(
                 "pool settings",
                 self.pool_overrides.len() + usize::from(stored.is_none()),
-                limits::POOL_OVERRIDES,
+                limits::MAX_POOL_OVERRIDES,
             )?;
             self.pool_overrides.insert(key.clone(), new);
         }

@@ -23,7 +23,7 @@ impl Machine {
         if self.producers.get(&id).is_some() {
             return;
         }
-        if self.producers.len() == limits::PRODUCERS {
+        if self.producers.len() == limits::MAX_PRODUCERS {
             self.forget_idlest_producer();
         }
         let now = self.now();
@@ -61,7 +61,7 @@ impl Machine {
         producer.replies.push_back(replies.clone());
         let unconfirmed = sequence
             .saturating_sub(confirmed)
-            .clamp(1, limits::UNCONFIRMED_BATCHES as u64);
+            .clamp(1, limits::MAX_UNCONFIRMED_BATCHES as u64);
         producer
             .replies
             .drain(..producer.replies.len().saturating_sub(unconfirmed as usize));
@@ -72,7 +72,7 @@ impl Machine {
         self.index
             .idle_producers
             .first()
-            .map(|(used, _)| *used + limits::PRODUCER_IDLE)
+            .map(|(used, _)| *used + limits::MAX_PRODUCER_IDLE)
     }
 
     fn schedule_producers(&mut self) {

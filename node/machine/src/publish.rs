@@ -32,7 +32,7 @@ impl Machine {
     pub(crate) fn check_capacity(&self) -> Result<(), Refusal> {
         match &self.totals.disk_low {
             Some(node) => Err(Refusal::DiskLow(node.clone())),
-            None if self.records() >= limits::RECORDS => Err(Refusal::OutOfRecords),
+            None if self.records() >= limits::MAX_RECORDS => Err(Refusal::OutOfRecords),
             None => Ok(()),
         }
     }
@@ -73,7 +73,7 @@ impl Machine {
             Destination::Topic(topic) if self.topics.get(topic).is_none() => {
                 return Err((0, Refusal::NoSubscriber(topic.clone())));
             }
-            Destination::Topic(topic) if part.chunk.bytes() * self.topics[topic].len() > limits::FAN_OUT_BYTES => {
+            Destination::Topic(topic) if part.chunk.bytes() * self.topics[topic].len() > limits::MAX_FAN_OUT_BYTES => {
                 return Err((0, Refusal::TooLargeForTopic(topic.clone())));
             }
             Destination::Topic(_) => {}

@@ -114,7 +114,7 @@ impl Machine {
             .into_iter()
             .filter(|name| !self.index.queue_ids.contains_key(*name))
             .count();
-        Refusal::check_room("queues", self.index.queue_ids.len() + new, limits::QUEUES)
+        Refusal::check_room("queues", self.index.queue_ids.len() + new, limits::MAX_QUEUES)
     }
 
     /// Finds or makes a queue, and says whether it is new. The caller has checked that there is room.

@@ -33,7 +33,7 @@ impl Machine {
             let Some((oldest, _)) = requests.ceiling(RequestId::default()) else {
                 break;
             };
-            if requests.len() > limits::REQUEST_IDS || (is_publish && oldest.made + PUBLISH_RETRIES < now.made) {
+            if requests.len() > limits::MAX_REQUEST_IDS || (is_publish && oldest.made + PUBLISH_RETRIES < now.made) {
                 requests.remove(&oldest);
                 // Never past the present, or a caller whose clock is ahead could lock out all the others.
                 self.totals.forgotten_requests[ledger] = oldest.min(now);

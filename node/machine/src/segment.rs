@@ -75,7 +75,7 @@ impl Machine {
 
         let open = self.segments.floor((id, first_id)).filter(|((queue, start), segment)| {
             (*queue, start + u64::from(segment.count)) == (id, first_id)
-                && usize::from(segment.count + count) <= limits::BATCH_MESSAGES
+                && usize::from(segment.count + count) <= limits::MAX_BATCH_MESSAGES
                 && (segment.bytes + bytes) as usize <= SEGMENT_BYTES
                 && now < segment.opened + SEGMENT_AGE
         });

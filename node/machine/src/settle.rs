@@ -15,7 +15,7 @@ use crate::*;
 /// The first loss makes a message a suspect. Three more make it a dead letter.
 const FATAL_LOSSES: u8 = 4;
 /// Follow-ups may go this far past the record budget, so that a full pipeline drains.
-const FOLLOW_UP_RECORDS: usize = limits::RECORDS / 4 * 5;
+const FOLLOW_UP_RECORDS: usize = limits::MAX_RECORDS / 4 * 5;
 const DEFAULT_SNOOZE: Duration = Duration::from_secs(1);
 
 impl Machine {
@@ -193,7 +193,7 @@ impl Machine {
     /// An empty error clears it. Past the record budget the text is dropped, since an outcome cannot be refused.
     pub(crate) fn set_error(&mut self, queue: QueueId, message: u64, error: &str) {
         self.totals.error_bytes -= self.errors.remove(&(queue, message)).map_or(0, |old| old.len());
-        if !error.is_empty() && self.records() < limits::RECORDS {
+        if !error.is_empty() && self.records() < limits::MAX_RECORDS {
             self.totals.error_bytes += error.len();
             self.errors.insert((queue, message), error.into());
         }

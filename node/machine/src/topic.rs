@@ -13,9 +13,9 @@ impl Machine {
         Refusal::check_room(
             "topics",
             self.topics.len() + usize::from(queues.is_empty()),
-            limits::TOPICS,
+            limits::MAX_TOPICS,
         )?;
-        Refusal::check_room("queues on one topic", queues.len() + 1, limits::TOPIC_QUEUES)?;
+        Refusal::check_room("queues on one topic", queues.len() + 1, limits::MAX_TOPIC_QUEUES)?;
         self.check_queue_room([queue])?;
         queues.insert(self.ensure_queue(queue).0);
         self.topics.insert(topic, queues);

@@ -116,7 +116,7 @@ impl Machine {
         if !attach.register {
             return Err(Refusal::WorkerGone);
         }
-        Refusal::check_room("workers", self.workers.len() + 1, limits::WORKERS)?;
+        Refusal::check_room("workers", self.workers.len() + 1, limits::MAX_WORKERS)?;
         self.check_queue_room(attach.subscriptions.iter().map(|declared| declared.queue.as_str()))?;
         self.check_latch_room(
             attach

@@ -137,7 +137,7 @@ impl ConfigFile {
                 .map_err(|cause| file.error_at(idle.span(), cause))?;
         }
         for handler in file.keys.handler.iter().map(Spanned::get_ref) {
-            file.check_bounds("handler", &handler.min, &handler.max, limits::POOL_SIZE)?;
+            file.check_bounds("handler", &handler.min, &handler.max, limits::MAX_POOL_SIZE)?;
         }
         Ok(file)
     }

@@ -50,7 +50,7 @@ pub(crate) fn server() -> Server {
         .initial_stream_window_size(window::STREAM_BYTES)
         .initial_connection_window_size(window::CONNECTION_BYTES)
         .max_frame_size(window::FRAME_BYTES)
-        .max_concurrent_streams(limits::CONNECTION_CALLS)
+        .max_concurrent_streams(limits::MAX_CONNECTION_CALLS)
         .http2_keepalive_interval(Some(PING))
         .http2_keepalive_timeout(Some(2 * PING))
         // Calls that timed out while this process was frozen arrive as a burst of resets.
@@ -63,7 +63,7 @@ pub(crate) fn connections(
     credentials: Option<Arc<Credentials>>,
     port: Port,
 ) -> BoxStream<'static, io::Result<Connection>> {
-    let (places, meter) = (Arc::new(Semaphore::new(limits::CONNECTIONS)), Meter::default());
+    let (places, meter) = (Arc::new(Semaphore::new(limits::MAX_CONNECTIONS)), Meter::default());
     let handshakes = accepted(incoming).map(move |socket| {
         let (credentials, meter) = (credentials.clone(), meter.for_another_connection());
         let place = places.clone().try_acquire_owned().ok();

@@ -55,7 +55,7 @@ impl Charge {
     fn add(&mut self, bytes: usize) -> Result<(), Status> {
         self.bytes += bytes;
         let [own, all] = [&self.meter.own, &self.meter.all].map(|held| held.fetch_add(bytes, Relaxed) + bytes);
-        if own > limits::CONNECTION_TRANSIT_BYTES || (all > limits::TRANSIT_BYTES && own > ASSURED_BYTES) {
+        if own > limits::MAX_CONNECTION_TRANSIT_BYTES || (all > limits::MAX_TRANSIT_BYTES && own > ASSURED_BYTES) {
             return Err(status::unavailable(
                 "too many bytes are in unfinished requests and unread responses",
             ));

@@ -21,7 +21,7 @@ use crate::{Error, proposer};
 /// What a command costs beyond its own bytes.
 const OVERHEAD_BYTES: usize = 512;
 /// Past this many bytes waiting to be admitted, a command is refused at once.
-const WAITING_BYTES: usize = 8 * limits::ADMITTED_BYTES;
+const WAITING_BYTES: usize = 8 * limits::MAX_ADMITTED_BYTES;
 
 /// Each lane has its own budget and its own connection, so that an overloaded cluster still drains and still pauses.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub(crate) fn channel(lane: Lane) -> (Relay, Queue) {
     let (queue, admitted) = mpsc::unbounded_channel();
     let relay = Relay {
         waiting: Semaphore::new(WAITING_BYTES),
-        admitted: Arc::new(Semaphore::new(limits::ADMITTED_BYTES)),
+        admitted: Arc::new(Semaphore::new(limits::MAX_ADMITTED_BYTES)),
         queue,
     };
     (
@@ -67,7 +67,7 @@ pub(crate) fn channel(lane: Lane) -> (Relay, Queue) {
 
 impl Relay {
     pub async fn admit(&self, command: Bytes) -> Result<oneshot::Receiver<Committed>, Status> {
-        let cost = (command.len() + OVERHEAD_BYTES).min(limits::ADMITTED_BYTES) as u32;
+        let cost = (command.len() + OVERHEAD_BYTES).min(limits::MAX_ADMITTED_BYTES) as u32;
         let _waiting = self
             .waiting
             .try_acquire_many(cost)

@@ -171,7 +171,7 @@ impl Session {
             let batches = &mut self.outbox.unsent.lock().batches;
             while self.unconfirmed.len()
                 < if batches.len() > 1 {
-                    limits::UNCONFIRMED_BATCHES
+                    limits::MAX_UNCONFIRMED_BATCHES
                 } else {
                     PARTIAL_BATCHES
                 }

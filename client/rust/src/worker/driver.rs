@@ -61,7 +61,7 @@ pub(super) async fn run(
     let lanes = handlers.iter().map(|(subscription, _)| {
         let own = Limits {
             min: subscription.min,
-            max: subscription.max.unwrap_or(limits::POOL_SIZE),
+            max: subscription.max.unwrap_or(limits::MAX_POOL_SIZE),
             ..limits
         };
         Lane::new(subscription.wire.consumer_name(), own)

@@ -111,7 +111,7 @@ impl Outcome {
     /// Sets when a retry or a snooze tries again.
     pub fn after(mut self, delay: Duration) -> Outcome {
         if let Some(settlement) = &mut self.0 {
-            settlement.delay_ms = Some(millis(delay.min(limits::DURATION)));
+            settlement.delay_ms = Some(millis(delay.min(limits::MAX_DURATION)));
         }
         self
     }
@@ -178,7 +178,7 @@ impl Outcome {
             limits::check_length(
                 "the size of the follow-ups",
                 settlement.encoded_len(),
-                limits::FOLLOW_UP_BYTES,
+                limits::MAX_FOLLOW_UP_BYTES,
             )
         });
         match checked {

@@ -135,7 +135,7 @@ impl Subscription {
         if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
             return Err("the timeout is zero; leave it out for no timeout".to_owned());
         }
-        limits::check_pool(self.min, self.max.unwrap_or(limits::POOL_SIZE))
+        limits::check_pool(self.min, self.max.unwrap_or(limits::MAX_POOL_SIZE))
     }
 }
 
@@ -328,7 +328,7 @@ impl WorkerBuilder {
         limits::check_pool(self.limits.min, self.limits.max)?;
         limits::check_lease(self.lease)?;
         limits::check_duration("idle timeout", self.limits.idle_timeout)?;
-        limits::check_count("handlers", self.handlers.len(), limits::SUBSCRIPTIONS)?;
+        limits::check_count("handlers", self.handlers.len(), limits::MAX_SUBSCRIPTIONS)?;
         if self.handlers.is_empty() {
             return Err("a worker needs a handler".to_owned());
         }

@@ -162,7 +162,7 @@ impl Protocol {
             self.lease_ends = Some(
                 sent.at
                     + if Bug::LeaseIgnored.is_planted() {
-                        limits::DURATION
+                        limits::MAX_DURATION
                     } else {
                         self.lease
                     },
@@ -290,7 +290,7 @@ impl Protocol {
             let prefetch = link
                 .prefetch
                 .size(pool.lanes[index].work_done(), slots, self.round_trip.get());
-            let credit = (slots, (slots + prefetch).min(limits::WINDOW));
+            let credit = (slots, (slots + prefetch).min(limits::MAX_WINDOW));
             // Quick handlers' figures flicker, and a worker may have a thousand subscriptions.
             let is_near = |old: u32, new: u32| old.abs_diff(new) <= new / 4;
             let flickers = prefetch > slots && is_near(link.credit.0, credit.0) && is_near(link.credit.1, credit.1);

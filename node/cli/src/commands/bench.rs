@@ -25,7 +25,7 @@ pub struct Arguments {
 }
 
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
-    latchq_limits::check_length("--size", arguments.size as usize, latchq_limits::BODY_BYTES)
+    latchq_limits::check_length("--size", arguments.size as usize, latchq_limits::MAX_BODY_BYTES)
         .map_err(crate::exit::usage)?;
     let messages = arguments
         .messages

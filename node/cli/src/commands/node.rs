@@ -101,7 +101,7 @@ pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(
         Resource::RLIMIT_NOFILE,
-        most_files.min(4 * latchq_limits::CONNECTIONS as u64),
+        most_files.min(4 * latchq_limits::MAX_CONNECTIONS as u64),
         most_files,
     )?;
 

@@ -133,7 +133,9 @@ impl Figures {
             max,
             idle_timeout_ms,
         } = limits.unwrap_or_default();
-        let has_own_max = used.configured.is_none_or(|own| own.max != latchq_limits::POOL_SIZE);
+        let has_own_max = used
+            .configured
+            .is_none_or(|own| own.max != latchq_limits::MAX_POOL_SIZE);
         let source = |is_set: bool, inherits: bool| match is_set {
             true => Source::PoolSet,
             false if is_handler && inherits => Source::Pool,

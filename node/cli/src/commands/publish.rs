@@ -53,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "D", value_parser = values::limit(values::duration))]
     ttl: Option<Duration>,
     /// Higher goes first [default: 4]
-    #[arg(long, value_name = "0..9", value_parser = clap::value_parser!(u8).range(..=i64::from(limits::PRIORITY)))]
+    #[arg(long, value_name = "0..9", value_parser = clap::value_parser!(u8).range(..=i64::from(limits::MAX_PRIORITY)))]
     priority: Option<u8>,
 }
 
@@ -118,10 +118,10 @@ fn read_body(path: &Path) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     open(path)?
         .0
-        .take(limits::BODY_BYTES as u64 + 1)
+        .take(limits::MAX_BODY_BYTES as u64 + 1)
         .read_to_end(&mut body)?;
     ensure!(
-        body.len() <= limits::BODY_BYTES,
+        body.len() <= limits::MAX_BODY_BYTES,
         "the body is larger than the limit of 8 MiB; for a message per line, use --lines"
     );
     Ok(body)

@@ -43,7 +43,7 @@ async fn bad_requests_are_refused_with_their_cause() {
     .await;
     assert!(outside.starts_with("HTTP/1.0 404"), "{outside}");
 
-    let large = " ".repeat(latchq_limits::ADMIN_REQUEST_BYTES + 1);
+    let large = " ".repeat(latchq_limits::MAX_ADMIN_REQUEST_BYTES + 1);
     for (call, body, saying) in [
         ("Pause", "{", "EOF while parsing"),
         ("Pause", r#"{"targets": [{"kind": "planet"}]}"#, "unknown kind"),

@@ -46,8 +46,9 @@ impl Machine {
                 open,
             },
         );
-        if self.history.len() > limits::HISTORY_EVENTS {
-            self.history.remove(&(self.revision() - limits::HISTORY_EVENTS as u64));
+        if self.history.len() > limits::MAX_HISTORY_EVENTS {
+            self.history
+                .remove(&(self.revision() - limits::MAX_HISTORY_EVENTS as u64));
         }
     }
 

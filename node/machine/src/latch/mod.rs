@@ -91,7 +91,7 @@ impl Machine {
             Refusal::check_room(
                 "holds on one latch",
                 self.holds(target).count() + usize::from(!held),
-                limits::HOLDS,
+                limits::MAX_HOLDS,
             )?;
         }
         let expires = pause.lasts.map(|lasts| self.now() + lasts);
@@ -198,7 +198,7 @@ impl Machine {
                     self.index.departed.remove(&(before, target.clone()));
                 }
                 self.index.departed.extend(departed.map(|at| (at, target.clone())));
-                if self.index.departed.len() > limits::DEPARTED_NAMES {
+                if self.index.departed.len() > limits::MAX_DEPARTED_NAMES {
                     let (_, oldest) = self.index.departed.pop_first().expect("it is full");
                     self.latches.remove(&oldest);
                 }

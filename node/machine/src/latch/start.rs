@@ -42,7 +42,11 @@ impl Machine {
             .into_iter()
             .filter(|name| self.latches.get(&Target::named(name)).is_none())
             .count();
-        Refusal::check_room("named latches", self.index.named_latches + new, limits::NAMED_LATCHES)
+        Refusal::check_room(
+            "named latches",
+            self.index.named_latches + new,
+            limits::MAX_NAMED_LATCHES,
+        )
     }
 
     /// Makes a named latch, closed, unless it exists. The caller has checked that there is room.

@@ -114,7 +114,7 @@ fn a_retry_that_outlives_its_record_is_refused_and_undoes_nothing() {
         holds: vec![by()],
         by: by(),
     };
-    let resumes: Vec<_> = (1..=latchq_limits::REQUEST_IDS as u64)
+    let resumes: Vec<_> = (1..=latchq_limits::MAX_REQUEST_IDS as u64)
         .map(|ms| made_at(ms, resume()))
         .collect();
     replica.apply(EPOCH, &resumes);

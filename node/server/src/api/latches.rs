@@ -87,7 +87,7 @@ fn follow_latch(
                 sent = Some(seen);
                 yield response;
             }
-            next_change(&mut applied, &mut leaderless, limits::DURATION).await?;
+            next_change(&mut applied, &mut leaderless, limits::MAX_DURATION).await?;
         }
     }
 }
@@ -203,7 +203,7 @@ impl LatchService for Api {
         let request = self.admit(request)?.1;
         let targets = parse::targets(request.targets).map_err(invalid)?;
         let by = parse::owner(request.owner).map_err(invalid)?;
-        let holds = Vec::from_iter(parse::names("hold", request.holds, limits::HOLDS).map_err(invalid)?);
+        let holds = Vec::from_iter(parse::names("hold", request.holds, limits::MAX_HOLDS).map_err(invalid)?);
         let (_, changed) = self
             .change_latches(
                 request.request_id,
@@ -228,7 +228,7 @@ impl LatchService for Api {
             open_after_ms,
             owner,
         } = self.admit(request)?.1;
-        let parties = parse::names("party", parties, limits::HOLDS).map_err(invalid)?;
+        let parties = parse::names("party", parties, limits::MAX_HOLDS).map_err(invalid)?;
         let arming = Arming {
             parties,
             open_after: parse::duration("latch's timer", open_after_ms).map_err(invalid)?,

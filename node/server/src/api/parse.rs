@@ -26,7 +26,7 @@ pub fn names(what: &str, names: Vec<String>, most: usize) -> Parsed<BTreeSet<Str
 }
 
 pub fn text(what: &str, text: String) -> Parsed<String> {
-    limits::check_length(format_args!("the {what}"), text.len(), limits::REASON_BYTES).map(|()| text)
+    limits::check_length(format_args!("the {what}"), text.len(), limits::MAX_REASON_BYTES).map(|()| text)
 }
 
 pub fn owner(owner: String) -> Parsed<String> {
@@ -64,7 +64,7 @@ pub fn target(target: Option<v1::Target>) -> Parsed<Target> {
 
 /// At least one, each once.
 pub fn targets(mut targets: Vec<v1::Target>) -> Parsed<Vec<Target>> {
-    limits::check_count("targets", targets.len(), limits::TARGETS)?;
+    limits::check_count("targets", targets.len(), limits::MAX_TARGETS)?;
     targets.resize_with(targets.len().max(1), Default::default);
     Ok(Vec::from_iter(
         targets
@@ -86,7 +86,7 @@ fn part(part: PackedPart) -> Parsed<Part> {
     v1::Part::check_outline(part.destination.as_ref(), part.ends.len())?;
     let mut options = Vec::new();
     for (nth, encoded) in part.messages().enumerate() {
-        if packed::lone_body(encoded).is_some_and(|body| body.len() <= limits::BODY_BYTES) {
+        if packed::lone_body(encoded).is_some_and(|body| body.len() <= limits::MAX_BODY_BYTES) {
             continue;
         }
         let message = v1::Message::decode(part.data.slice_ref(encoded)).map_err(|error| error.to_string())?;
@@ -132,7 +132,7 @@ fn part(part: PackedPart) -> Parsed<Part> {
 pub fn attach(attach: v1::Attach) -> Parsed<Attach> {
     let lease = Duration::from_millis(attach.lease_ms);
     limits::check_lease(lease)?;
-    limits::check_count("subscriptions", attach.subscriptions.len(), limits::SUBSCRIPTIONS)?;
+    limits::check_count("subscriptions", attach.subscriptions.len(), limits::MAX_SUBSCRIPTIONS)?;
     if attach.subscriptions.is_empty() || attach.attachment == 0 {
         return Err("an Attach needs a subscription, and an attachment number from 1".to_owned());
     }
@@ -180,7 +180,7 @@ pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
         limits::check_count(
             "deliveries in one window",
             credit.window as usize,
-            limits::WINDOW as usize,
+            limits::MAX_WINDOW as usize,
         )?;
         Ok(Credit {
             subscription: index(credit.subscription)?,
@@ -263,11 +263,11 @@ fn pool_use(used: v1::PoolUse) -> PoolUse {
 pub fn settings(settings: v1::QueueSettings) -> Parsed<SettingsChange> {
     if let Some(attempts) = settings
         .max_attempts
-        .filter(|attempts| !(1..=limits::ATTEMPTS).contains(attempts))
+        .filter(|attempts| !(1..=limits::MAX_ATTEMPTS).contains(attempts))
     {
         return Err(format!(
             "max_attempts is {attempts}; it must be from 1 to {}",
-            limits::ATTEMPTS
+            limits::MAX_ATTEMPTS
         ));
     }
     Ok(SettingsChange {
@@ -306,7 +306,7 @@ pub fn dead_filter(filter: Option<v1::DeadFilter>) -> Parsed<DeadFilter> {
     limits::check_length(
         "the error to match",
         filter.error.as_ref().map_or(0, String::len),
-        limits::ERROR_BYTES,
+        limits::MAX_ERROR_BYTES,
     )?;
     Ok(DeadFilter {
         id: filter.id,

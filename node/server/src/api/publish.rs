@@ -62,7 +62,7 @@ impl PublishService for Api {
             async_stream::try_stream! {
                 let (mut unconfirmed, mut more) = (FuturesOrdered::new(), true);
                 loop {
-                    let has_room = unconfirmed.len() < limits::UNCONFIRMED_BATCHES;
+                    let has_room = unconfirmed.len() < limits::MAX_UNCONFIRMED_BATCHES;
                     let event = tokio::select! {
                         biased;
                         Some(response) = unconfirmed.next() => Event::Committed(response),
@@ -99,7 +99,7 @@ async fn submit(
         confirmed,
         parts,
     } = batch;
-    limits::check_count("parts in one batch", parts.len(), limits::BATCH_MESSAGES).map_err(invalid)?;
+    limits::check_count("parts in one batch", parts.len(), limits::MAX_BATCH_MESSAGES).map_err(invalid)?;
     let parts: Vec<_> = parts
         .into_iter()
         .map(PackedPart::split)

@@ -43,10 +43,10 @@ impl QueueService for Api {
         let (caller, ListQueuesRequest { after }) = self.admit(request)?;
         let read = self.0.read(|machine| {
             let seen = machine.queues_after(&after).filter(|queue| caller.sees(&queue.name));
-            Ok(seen.take(limits::PAGE_ITEMS).collect())
+            Ok(seen.take(limits::MAX_PAGE_ITEMS).collect())
         });
         let page: Vec<_> = read.await?;
-        let (more, now) = (page.len() == limits::PAGE_ITEMS, self.0.clock.now());
+        let (more, now) = (page.len() == limits::MAX_PAGE_ITEMS, self.0.clock.now());
         let queues = page.into_iter().map(|queue| render::queue(queue, now)).collect();
         Ok(Response::new(ListQueuesResponse { queues, more }))
     }
@@ -80,7 +80,7 @@ impl QueueService for Api {
 
     async fn peek_queue(&self, request: Request<PeekQueueRequest>) -> Answer<PeekQueueResponse> {
         let PeekQueueRequest { queue, limit } = self.admit(request)?.1;
-        limits::check_count("messages to peek at", limit as usize, limits::PAGE_ITEMS).map_err(invalid)?;
+        limits::check_count("messages to peek at", limit as usize, limits::MAX_PAGE_ITEMS).map_err(invalid)?;
         let (name, limit) = (queue_name(queue)?, if limit == 0 { DEFAULT_PEEK } else { limit });
         let views = self.0.read(|machine| machine.peek(&name, limit.into())).await?;
         Ok(Response::new(PeekQueueResponse {

@@ -49,10 +49,17 @@ impl Drop for Waiting {
 }
 
 fn parse_receive(request: ReceiveRequest) -> Result<(machine::Attach, u32, Duration), String> {
-    limits::check_count("messages to receive", request.max_messages as usize, limits::PAGE_ITEMS)?;
+    limits::check_count(
+        "messages to receive",
+        request.max_messages as usize,
+        limits::MAX_PAGE_ITEMS,
+    )?;
     let wait = Duration::from_millis(request.wait_ms);
-    if wait > limits::RECEIVE_WAIT {
-        return Err(format!("the wait is {wait:?}; the limit is {:?}", limits::RECEIVE_WAIT));
+    if wait > limits::MAX_RECEIVE_WAIT {
+        return Err(format!(
+            "the wait is {wait:?}; the limit is {:?}",
+            limits::MAX_RECEIVE_WAIT
+        ));
     }
     let attach = parse::attach(Attach {
         worker_id: rand::random(),
@@ -138,7 +145,7 @@ async fn give_back_excess(
     let mut bytes = 0;
     let fitting = messages.iter().take_while(|message| {
         bytes += message.encoded_len() as u64;
-        bytes <= limits::RECEIVE_BYTES * 3 / 2
+        bytes <= limits::MAX_RECEIVE_BYTES * 3 / 2
     });
     let excess = messages.split_off(fitting.count().max(1));
     let give_back = |it: &Received| machine::Settlement {
@@ -206,7 +213,7 @@ pub(super) async fn settle(cluster: &Arc<Cluster>, request: SettleRequest) -> Re
         error,
         follow_ups,
     } = request;
-    limits::check_count("receipts", receipts.len(), limits::PAGE_ITEMS).map_err(invalid)?;
+    limits::check_count("receipts", receipts.len(), limits::MAX_PAGE_ITEMS).map_err(invalid)?;
     let receipts: BTreeSet<_> = receipts
         .iter()
         .map(|receipt| parse_receipt(receipt))

@@ -42,7 +42,7 @@ pub async fn list_dead(
     mut after: u64,
 ) -> Result<ListDeadResponse, Status> {
     cluster.catch_up().await?;
-    filter.limit = Some(filter.limit.unwrap_or(u64::MAX).min(limits::PAGE_ITEMS as u64));
+    filter.limit = Some(filter.limit.unwrap_or(u64::MAX).min(limits::MAX_PAGE_ITEMS as u64));
     loop {
         let scan = cluster.read_local(|machine| machine.scan_dead(queue, &filter, after, cluster.clock.now()))?;
         match scan.resume_after {
@@ -73,7 +73,7 @@ pub async fn summarize_dead(cluster: &Cluster, queue: &str) -> Result<Vec<DeadGr
             .read_local(|machine| machine.scan_dead(queue, &DeadFilter::default(), after, cluster.clock.now()))?;
         for view in scan.found {
             let mut group = (render::dead_reason(view.reason), headline(&view.error).to_owned());
-            if counts.len() >= limits::PAGE_ITEMS && !counts.contains_key(&group) {
+            if counts.len() >= limits::MAX_PAGE_ITEMS && !counts.contains_key(&group) {
                 group.1 = "(other errors)".to_owned();
             }
             *counts.entry(group).or_default() += view.ids.end - view.ids.start;

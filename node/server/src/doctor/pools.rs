@@ -53,7 +53,7 @@ fn check_minimums(report: &mut Report, name: &str, minimums: u64, max: u32) {
             it.commands = vec![format!(
                 "{} --max {}",
                 pool_set(name, None),
-                minimums.min(limits::POOL_SIZE.into())
+                minimums.min(limits::MAX_POOL_SIZE.into())
             )];
         });
     }
@@ -132,7 +132,7 @@ fn check_churn(
             span(own.idle_timeout),
             used.peak
         );
-        let seconds = (2 * (own.idle_timeout + longest)).min(limits::DURATION).as_secs();
+        let seconds = (2 * (own.idle_timeout + longest)).min(limits::MAX_DURATION).as_secs();
         it.commands = vec![format!(
             "{} --idle-timeout {seconds}s",
             pool_set(&worker.name, consumer)

@@ -95,7 +95,7 @@ impl Handler<'_> {
             &self.worker.name,
             self.worker.subscriptions[self.index].consumer.as_str(),
         );
-        let pool = instances.saturating_add(self.others()).min(limits::POOL_SIZE);
+        let pool = instances.saturating_add(self.others()).min(limits::MAX_POOL_SIZE);
         let has_own_max = self.stats.handlers[self.index].configured.own_max().is_some()
             || self
                 .worker
@@ -210,7 +210,7 @@ fn advise_size(finding: &mut Finding, queue: &QueueView, handlers: &[Handler<'_>
     );
     let (fixed, growing): (Vec<_>, Vec<_>) = handlers.iter().partition(|handler| handler.exhausted_cpu().is_some());
     let rest = needed - fixed.iter().map(|handler| u64::from(handler.slots())).sum::<u64>();
-    let each = rest.div_ceil(growing.len() as u64).min(limits::POOL_SIZE.into()) as u32;
+    let each = rest.div_ceil(growing.len() as u64).min(limits::MAX_POOL_SIZE.into()) as u32;
     // Workers may share a name.
     finding.commands.extend(
         growing

@@ -41,7 +41,7 @@ pub(super) async fn answer(
         Err(invalid("the Content-Type must be application/json"))?;
     }
     let (caller, _) = api.admit(as_call(&headers, WhoAmI))?;
-    let body = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, limits::ADMIN_REQUEST_BYTES)).await;
+    let body = tokio::time::timeout(UPLOAD, axum::body::to_bytes(body, limits::MAX_ADMIN_REQUEST_BYTES)).await;
     let body = body
         .ok()
         .and_then(Result::ok)

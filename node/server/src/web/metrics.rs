@@ -28,13 +28,13 @@ use crate::disk;
 const PIECE_BYTES: usize = 256 << 10;
 
 /// A permit for each byte of the scrapes that are being sent.
-static UNREAD: Semaphore = Semaphore::const_new(limits::TRANSIT_BYTES);
+static UNREAD: Semaphore = Semaphore::const_new(limits::MAX_TRANSIT_BYTES);
 
 pub(super) async fn scrape(State(api): State<Api>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     // They show as much as the list of pools does.
     api.admit(as_call(&headers, ListPoolsRequest {}))?;
     let text = Bytes::from(api.0.aside(encode).await);
-    let unread = UNREAD.try_acquire_many(text.len().min(limits::TRANSIT_BYTES) as u32);
+    let unread = UNREAD.try_acquire_many(text.len().min(limits::MAX_TRANSIT_BYTES) as u32);
     let unread = unread.map_err(|_| status::unavailable("earlier scrapes have not been read yet"))?;
     // In pieces, since the whole may be more than one connection may have in transit.
     let pieces = (0..text.len()).step_by(PIECE_BYTES).map(move |start| {
@@ -158,7 +158,7 @@ impl Families {
                 .lock()
                 .machine()
                 .queues_after(&after)
-                .take(limits::PAGE_ITEMS)
+                .take(limits::MAX_PAGE_ITEMS)
                 .collect();
             let Some(last) = page.last() else { return };
             after = last.name.clone();

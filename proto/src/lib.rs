@@ -3,6 +3,7 @@
 mod check;
 mod codec;
 pub mod packed;
+pub mod release;
 mod target;
 mod words;
 
@@ -29,6 +30,8 @@ pub mod reason {
     pub const PRODUCER_FORGOTTEN: &str = "PRODUCER_FORGOTTEN";
     /// A hold expired or was released before its renewal.
     pub const HOLD_LOST: &str = "HOLD_LOST";
+    /// The caller's release and the node's cannot work together.
+    pub const RELEASE_MISMATCH: &str = "RELEASE_MISMATCH";
 }
 
 /// HTTP/2 flow control. The defaults stall batches of a few MiB, and close a connection with many small acks unread.

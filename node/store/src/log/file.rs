@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,9 +17,42 @@ use crate::directory::sync_parent;
 
 pub(super) struct LogFile {
     pub number: u64,
+    /// Begins every frame that belongs to this use of the file.
     pub salt: u64,
     pub path: PathBuf,
     file: File,
+}
+
+/// A file, and how far the log had got when its last frame was written.
+pub(super) struct FilledFile {
+    pub file: Arc<LogFile>,
+    /// The index after the log's last entry at that time.
+    pub log_end: u64,
+}
+
+/// A place in a file of the log.
+#[derive(Clone)]
+pub(super) struct Location {
+    pub file: Arc<LogFile>,
+    pub offset: usize,
+}
+
+/// What a file's name says: `<number>-<salt>.wal`.
+struct FileName {
+    number: u64,
+    salt: u64,
+}
+
+impl FileName {
+    /// `None` if the file is not part of the log.
+    fn parse(path: &Path) -> Option<FileName> {
+        let name = path.file_name()?.to_str()?;
+        let (number, salt) = name.strip_suffix(".wal")?.split_once('-')?;
+        Some(FileName {
+            number: number.parse().ok()?,
+            salt: u64::from_str_radix(salt, 16).ok()?,
+        })
+    }
 }
 
 /// The `length` bytes of a buffer that start on a block, as direct I/O needs.
@@ -36,15 +70,9 @@ impl LogFile {
         let mut files = Vec::new();
         for entry in fs::read_dir(directory)? {
             let path = entry?.path();
-            let name = path
-                .file_name()
-                .and_then(|name| name.to_str()?.strip_suffix(".wal")?.split_once('-'));
-            let parsed = name.and_then(|(number, salt)| number.parse().ok().zip(u64::from_str_radix(salt, 16).ok()));
-            files.extend(
-                parsed
-                    .map(|(number, salt)| LogFile::open(path, number, salt))
-                    .transpose()?,
-            );
+            if let Some(name) = FileName::parse(&path) {
+                files.push(LogFile::open(path, name.number, name.salt)?);
+            }
         }
         files.sort_by_key(|file| file.number);
         Ok(files)
@@ -58,15 +86,17 @@ impl LogFile {
                 .custom_flags(flags.bits())
                 .open(&path)
         };
-        let file = match open(if Bug::NoFsync.is_planted() {
+        let flags = if Bug::NoFsync.is_planted() {
             OFlag::empty()
         } else {
             OFlag::O_DIRECT
-        }) {
+        };
+        let file = match open(flags) {
+            Ok(file) => file,
             // The file system has no direct I/O. The fsync makes a write durable either way.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => open(OFlag::empty()),
-            opened => opened,
-        }?;
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => open(OFlag::empty())?,
+            Err(error) => return Err(error),
+        };
         Ok(LogFile {
             number,
             salt,
@@ -81,7 +111,9 @@ impl LogFile {
         let path = directory.join(format!("{number:012}-{salt:016x}.wal"));
         match spare {
             Some(spare) => fs::rename(&spare.path, &path)?,
-            None => drop(File::create_new(&path)?),
+            None => {
+                File::create_new(&path)?;
+            }
         }
         sync_parent(&path)?;
         LogFile::open(path, number, salt)
@@ -91,24 +123,37 @@ impl LogFile {
         Ok(self.file.metadata()?.len() as usize)
     }
 
-    /// Durable before it returns, since frames name the length.
+    /// Durable before it returns: each frame records the length, and recovery refuses a file that is shorter.
     pub fn grow_to(&self, length: usize) -> io::Result<()> {
         if self.length()? < length {
-            self.file.set_len(length as u64).and_then(|()| self.sync())
-        } else {
-            Ok(())
+            self.file.set_len(length as u64)?;
+            self.sync()?;
         }
+        Ok(())
     }
 
+    /// Reads the whole blocks that cover `range`, and returns only the part that was asked for.
     pub fn read(&self, range: Range<usize>) -> io::Result<Bytes> {
-        let (start, mut buffer) = (range.start / BLOCK_BYTES * BLOCK_BYTES, Vec::new());
-        let blocks = aligned(&mut buffer, (range.end - start).next_multiple_of(BLOCK_BYTES));
-        self.file.read_exact_at(blocks, start as u64)?;
-        let skipped = buffer.as_ptr().align_offset(BLOCK_BYTES) + range.start - start;
-        Ok(Bytes::from(buffer).slice(skipped..skipped + range.len()))
+        let blocks_start = range.start / BLOCK_BYTES * BLOCK_BYTES;
+        let blocks_length = (range.end - blocks_start).next_multiple_of(BLOCK_BYTES);
+        let mut buffer = Vec::new();
+        let blocks = aligned(&mut buffer, blocks_length);
+        self.file.read_exact_at(blocks, blocks_start as u64)?;
+
+        let padding = buffer.as_ptr().align_offset(BLOCK_BYTES);
+        let start = padding + (range.start - blocks_start);
+        Ok(Bytes::from(buffer).slice(start..start + range.len()))
     }
 
     pub fn write(&self, blocks: &[u8], offset: usize) -> io::Result<()> {
+        assert!(
+            offset.is_multiple_of(BLOCK_BYTES),
+            "a frame must start on a block, not at byte {offset}"
+        );
+        assert!(
+            blocks.len().is_multiple_of(BLOCK_BYTES),
+            "a frame must fill whole blocks"
+        );
         self.file.write_all_at(blocks, offset as u64)
     }
 
@@ -124,7 +169,8 @@ impl LogFile {
 
     /// Gives back an unlinked file's space a little at a time, so that no fsync waits long for the file system.
     pub fn free_gently(self) -> io::Result<()> {
-        for mebibytes in (0..=self.length()? >> 20).rev() {
+        let whole_mebibytes = self.length()? >> 20;
+        for mebibytes in (0..=whole_mebibytes).rev() {
             self.file.set_len((mebibytes << 20) as u64)?;
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use file::LogFile;
-use frame::{BLOCK_BYTES, Kind, Label};
+use file::{FilledFile, Location};
+use frame::{BLOCK_BYTES, EntryHeader, Kind};
 use index::{Index, Slot};
 use latchq_faults::CrashPoint;
 use openraft::storage::{IOFlushed, RaftLogStorage};
@@ -32,49 +32,85 @@ use tokio::sync::oneshot;
 use writer::Writer;
 
 use crate::directory::sync_parent;
+use crate::types::StoredLogId;
 use crate::{LogId, Types, Vote, blocking, damaged};
 
 /// The log is kept, and purged, in files of an eighth of what is to be kept.
 const FILES_KEPT: usize = 8;
-const FILE_BYTES: Range<usize> = 32 << 10..16 << 20;
+const MIN_FILE_BYTES: usize = 32 << 10;
+const MAX_FILE_BYTES: usize = 16 << 20;
 /// How much one replication request carries, unless one entry is larger.
 const REQUEST_BYTES: usize = 1 << 20;
 
-/// Is told when everything before it is on disk.
-type Flushed = Box<dyn FnOnce(io::Result<()>) + Send>;
+/// Is called once every change that was made before it is on disk, or cannot be put there.
+type FlushCallback = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 /// A handle to the log. Clones share it.
 #[derive(Clone)]
-pub struct Log(Arc<Opened>);
+pub struct Log {
+    open: Arc<OpenLog>,
+}
 
-struct Opened {
-    shared: Arc<Shared>,
+/// What the handles own. The writer does not hold it, so dropping the last handle stops the writer.
+struct OpenLog {
+    core: Arc<LogCore>,
     writer: Option<JoinHandle<()>>,
+    /// How many full files make up the part of the log that stays behind a snapshot.
     files_kept: usize,
 }
 
-struct Shared {
+/// What both the handles and the writer's thread use.
+struct LogCore {
+    /// The directory of the log's files.
     path: PathBuf,
+    /// A file is full once its frames reach this size.
     file_bytes: usize,
-    state: Mutex<State>,
-    work: Condvar,
+    state: Mutex<MemoryState>,
+    /// Notified when a callback starts to wait, or the log is closed.
+    wake_writer: Condvar,
     fsync_seconds: Histogram,
 }
 
-struct State {
+/// Everything under the log's lock, which is never held during I/O.
+struct MemoryState {
     index: Index,
-    /// Each with the end of the log after its last frame.
-    full_files: VecDeque<(Arc<LogFile>, u64)>,
-    waiting: Vec<Flushed>,
+    /// The files before the one that is being written, oldest first.
+    full_files: VecDeque<FilledFile>,
+    /// Those who wait for the next frame.
+    waiting: Vec<FlushCallback>,
+    /// When the writer began the round that it is in.
     busy_since: Option<Instant>,
+    /// The last commit that Raft saved, to check truncations against. It is never read from a file, so that no file's
+    /// contents can cause a panic.
+    committed_since_open: Option<StoredLogId>,
     closed: bool,
 }
 
-impl Drop for Opened {
+impl MemoryState {
+    /// Drops the entries from index `from` on.
+    fn truncate(&mut self, from: u64) {
+        // While a snapshot is installed, the commit can name an entry that this log never had.
+        if let Some(committed) = self.committed_since_open
+            && self.index.contains(committed)
+        {
+            assert!(
+                from > committed.index,
+                "committed entry {} must not be truncated",
+                committed.index
+            );
+        }
+        self.index.truncate(from);
+    }
+}
+
+impl Drop for OpenLog {
     fn drop(&mut self) {
-        self.shared.state.lock().closed = true;
-        self.shared.work.notify_one();
-        self.writer.take().map(JoinHandle::join);
+        self.core.state.lock().closed = true;
+        self.core.wake_writer.notify_one();
+        if let Some(writer) = self.writer.take() {
+            // If the writer panicked, that has been reported already.
+            let _ = writer.join();
+        }
     }
 }
 
@@ -85,70 +121,75 @@ impl Log {
         std::fs::create_dir_all(&path)?;
         sync_parent(&path)?;
         let file_bytes = (keep_bytes / FILES_KEPT)
-            .clamp(FILE_BYTES.start, FILE_BYTES.end)
+            .clamp(MIN_FILE_BYTES, MAX_FILE_BYTES)
             .next_multiple_of(BLOCK_BYTES);
-        let recovery::Recovered {
-            index,
-            files: mut full_files,
-            offset,
-            mark,
-        } = recovery::recover(&path)?;
-        let newest = full_files.pop_back().map(|(file, _)| file);
-        let state = Mutex::new(State {
-            index,
+
+        let recovered = recovery::recover(&path)?;
+        let mut full_files = recovered.files;
+        let newest_file = full_files.pop_back().map(|newest| newest.file);
+        let state = MemoryState {
+            index: recovered.index,
             full_files,
             waiting: Vec::new(),
             busy_since: None,
+            committed_since_open: None,
             closed: false,
-        });
-        let fsync_seconds = Histogram::new(exponential_buckets(0.000_125, 2.0, 16));
-        let shared = Arc::new(Shared {
+        };
+        let core = Arc::new(LogCore {
             path,
             file_bytes,
-            state,
-            work: Condvar::new(),
-            fsync_seconds,
+            state: Mutex::new(state),
+            wake_writer: Condvar::new(),
+            fsync_seconds: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),
         });
-        let writer = Writer::new(shared.clone(), newest, offset, mark)?;
-        let writer = std::thread::Builder::new()
+
+        let writer = Writer::new(core.clone(), newest_file, recovered.offset, recovered.mark)?;
+        let thread = std::thread::Builder::new()
             .name("latchq-log".to_owned())
             .spawn(|| writer.run())?;
-        Ok(Log(Arc::new(Opened {
-            shared,
-            writer: Some(writer),
+        let open = OpenLog {
+            core,
+            writer: Some(thread),
             files_kept: keep_bytes.div_ceil(file_bytes),
-        })))
+        };
+        Ok(Log { open: Arc::new(open) })
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.shared.state.lock()
+    fn lock(&self) -> MutexGuard<'_, MemoryState> {
+        self.open.core.state.lock()
     }
 
-    /// A node that has been a member has voted, or followed a leader. Without that record it would vote with amnesia.
+    /// Fails if the log holds no vote.
+    ///
+    /// A node that has been a member has voted, or followed a leader. If it has lost that record, it could vote twice
+    /// in one term.
     pub fn check_has_vote(&self) -> io::Result<()> {
-        self.lock()
-            .index
-            .standing
-            .vote
-            .map(drop)
-            .ok_or_else(|| damaged(&self.0.shared.path, "it is missing or empty"))
+        let vote = self.lock().index.hard_state.vote;
+        if vote.is_none() {
+            return Err(damaged(&self.open.core.path, "it is missing or empty"));
+        }
+        Ok(())
     }
 
-    fn flush(&self, flushed: Flushed) {
-        self.lock().waiting.push(flushed);
-        self.0.shared.work.notify_one();
+    /// Asks the writer to put everything so far on disk, and then to run `callback`.
+    fn flush(&self, callback: FlushCallback) {
+        self.lock().waiting.push(callback);
+        self.open.core.wake_writer.notify_one();
     }
 
     /// Returns once everything so far is on disk.
     pub(crate) async fn sync(&self) -> io::Result<()> {
-        let (flushed, done) = oneshot::channel();
-        self.flush(Box::new(|result| drop(flushed.send(result))));
-        done.await.map_err(io::Error::other)?
+        let (sender, receiver) = oneshot::channel();
+        self.flush(Box::new(|result| {
+            // The caller may have stopped waiting.
+            let _ = sender.send(result);
+        }));
+        receiver.await.map_err(io::Error::other)?
     }
 
     /// How long each write of the log took, with its fsync.
     pub fn fsync_seconds(&self) -> Histogram {
-        self.0.shared.fsync_seconds.clone()
+        self.open.core.fsync_seconds.clone()
     }
 
     /// How long the fsync that is under way has taken.
@@ -156,62 +197,87 @@ impl Log {
         self.lock().busy_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    /// The last index before the part of the log that is to be kept, were that `times` its usual size.
+    /// The last index before the part of the log that is to be kept, if that part were `times` its usual size.
     pub fn surplus(&self, times: usize) -> Option<u64> {
-        self.lock()
-            .full_files
-            .iter()
-            .nth_back(self.0.files_kept * times)?
-            .1
-            .checked_sub(1)
+        let files_kept = self.open.files_kept * times;
+        let state = self.lock();
+        let newest_surplus_file = state.full_files.iter().nth_back(files_kept)?;
+        newest_surplus_file.log_end.checked_sub(1)
     }
 
-    async fn read(&self, indexes: Range<u64>, most_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
-        let mut bytes = 0;
-        let fits = |(nth, slot): &(usize, &Slot)| {
-            bytes += slot.label.bytes as usize;
-            *nth == 0 || bytes <= most_bytes
-        };
-        let mut slots: Vec<_> = self
-            .lock()
-            .index
-            .slots(indexes)
-            .enumerate()
-            .take_while(fits)
-            .map(|(_, slot)| slot.clone())
-            .collect();
+    /// Reads as many of the entries as fit in `max_bytes`, and always the first.
+    async fn read(&self, indexes: Range<u64>, max_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+        let mut slots = self.copy_slots(indexes, max_bytes);
         if slots.iter().any(|slot| slot.cached.is_none()) {
-            slots = blocking(|| load(slots)).await?;
+            slots = blocking(|| load_payloads(slots)).await?;
         }
-        let entry = |Slot { label, cached, .. }| {
-            Ok(Entry {
-                log_id: label.id.into(),
-                payload: label.kind.join(cached.expect("it was loaded"))?,
-            })
-        };
-        slots.into_iter().map(entry).collect()
+        slots.into_iter().map(into_entry).collect()
+    }
+
+    /// The copies let a read go to the disk without the lock. They also keep their files from being reused.
+    fn copy_slots(&self, indexes: Range<u64>, max_bytes: usize) -> Vec<Slot> {
+        let state = self.lock();
+        let mut slots = Vec::new();
+        let mut bytes = 0;
+        for slot in state.index.slots(indexes) {
+            bytes += slot.header.bytes as usize;
+            if bytes > max_bytes && !slots.is_empty() {
+                break;
+            }
+            slots.push(slot.clone());
+        }
+        slots
     }
 }
 
+fn into_entry(slot: Slot) -> io::Result<EntryOf<Types>> {
+    let payload = slot.cached.expect("the payload was cached, or has been loaded");
+    Ok(Entry {
+        log_id: slot.header.id.into(),
+        payload: slot.header.kind.join(payload)?,
+    })
+}
+
+/// A slot whose payload is only on disk.
+struct Uncached<'a> {
+    slot: &'a mut Slot,
+    location: Location,
+}
+
 /// Fills in the payloads that are only on disk, with one read for each file.
-fn load(mut slots: Vec<Slot>) -> io::Result<Vec<Slot>> {
-    let mut missing: Vec<_> = (slots.iter_mut().filter(|slot| slot.cached.is_none()))
-        .map(|slot| (slot.stored.take().expect("only what is stored leaves memory"), slot))
-        .collect();
-    for stretch in missing.chunk_by_mut(|((a, _), _), ((b, _), _)| a.number == b.number) {
-        let (((file, start), _), ((_, offset), last)) = (&stretch[0], &stretch[stretch.len() - 1]);
-        let (file, start) = (file.clone(), *start);
-        let bytes = file
-            .read(start..offset + last.label.bytes as usize)
-            .map_err(|error| damaged(&file.path, error))?;
-        for ((_, offset), slot) in stretch {
-            let payload = slot
-                .cached
-                .insert(bytes.slice(*offset - start..*offset - start + slot.label.bytes as usize));
-            slot.label.check(payload).map_err(|error| damaged(&file.path, error))?;
+fn load_payloads(mut slots: Vec<Slot>) -> io::Result<Vec<Slot>> {
+    let mut uncached = Vec::new();
+    for slot in &mut slots {
+        if slot.cached.is_none() {
+            let location = slot.stored.take().expect("an entry stays cached until it is stored");
+            uncached.push(Uncached { slot, location });
         }
     }
+    for in_one_file in uncached.chunk_by_mut(|a, b| a.location.file.number == b.location.file.number) {
+        load_from_one_file(in_one_file)?;
+    }
     Ok(slots)
+}
+
+/// Reads from the start of the first payload to the end of the last, and gives each slot its part.
+fn load_from_one_file(entries: &mut [Uncached<'_>]) -> io::Result<()> {
+    let first = &entries[0];
+    let last = &entries[entries.len() - 1];
+    let file = first.location.file.clone();
+    let read_start = first.location.offset;
+    let read_end = last.location.offset + last.slot.header.bytes as usize;
+    let bytes = file
+        .read(read_start..read_end)
+        .map_err(|error| damaged(&file.path, error))?;
+
+    for entry in entries {
+        let header = entry.slot.header;
+        let start = entry.location.offset - read_start;
+        let payload = bytes.slice(start..start + header.bytes as usize);
+        header.check(&payload).map_err(|error| damaged(&file.path, error))?;
+        entry.slot.cached = Some(payload);
+    }
+    Ok(())
 }
 
 impl RaftLogReader<Types> for Log {
@@ -237,7 +303,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.lock().index.standing.vote.map(Into::into))
+        Ok(self.lock().index.hard_state.vote.map(Into::into))
     }
 }
 
@@ -245,11 +311,10 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Log;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let index = &self.lock().index;
-        let (purged, last) = (index.standing.purged, index.last_id());
+        let state = self.lock();
         Ok(LogState {
-            last_purged_log_id: purged.map(Into::into),
-            last_log_id: last.map(Into::into),
+            last_purged_log_id: state.index.hard_state.purged.map(Into::into),
+            last_log_id: state.index.last_id().map(Into::into),
         })
     }
 
@@ -258,22 +323,25 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.lock().index.standing.vote = Some((*vote).into());
+        self.lock().index.hard_state.vote = Some((*vote).into());
         self.sync().await
     }
 
     /// Reaches the disk with the next frame. It only spares a restart from waiting for a leader before it replays.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        let (index, committed) = (&mut self.lock().index, committed.map(Into::into));
-        // A snapshot that is being installed commits ids past the end of the log.
-        if committed <= index.last_id() {
-            index.standing.committed = committed.max(index.standing.committed);
+        let committed = committed.map(StoredLogId::from);
+        let mut state = self.lock();
+        // A snapshot that is being installed commits ids past the end of the log. A restart could not replay to those.
+        let is_within_log = committed <= state.index.last_id();
+        if is_within_log && committed > state.index.hard_state.committed {
+            state.index.hard_state.committed = committed;
+            state.committed_since_open = committed;
         }
         Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
-        Ok(self.lock().index.standing.committed.map(Into::into))
+        Ok(self.lock().index.hard_state.committed.map(Into::into))
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -283,14 +351,15 @@ impl RaftLogStorage<Types> for Log {
     {
         for entry in entries {
             let (kind, payload) = Kind::split(entry.payload);
-            let label = Label {
+            let header = EntryHeader {
                 id: entry.log_id.into(),
                 kind,
                 bytes: payload.len() as u32,
+                // The writer fills it in.
                 checksum: 0,
             };
             self.lock().index.push(Slot {
-                label,
+                header,
                 cached: Some(payload),
                 stored: None,
             })?;
@@ -301,7 +370,8 @@ impl RaftLogStorage<Types> for Log {
 
     /// Durable before it returns. Otherwise a crash could leave the old tail under a newer checkpoint.
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.lock().index.truncate(last.map_or(0, |id| id.index + 1));
+        let first_dropped = last.map_or(0, |id| id.index + 1);
+        self.lock().truncate(first_dropped);
         self.sync().await
     }
 

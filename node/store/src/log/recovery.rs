@@ -8,8 +8,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::file::LogFile;
-use super::frame::{BLOCK_BYTES, Head, Standing};
+use super::file::{FilledFile, Location, LogFile};
+use super::frame::{BLOCK_BYTES, Frame, HardState};
 use super::index::{Index, Slot};
 use super::mark::Mark;
 use crate::damaged;
@@ -18,8 +18,8 @@ use crate::types::invalid;
 
 pub(super) struct Recovered {
     pub index: Index,
-    /// Each with the end of the log after its last frame.
-    pub files: VecDeque<(Arc<LogFile>, u64)>,
+    /// Oldest first. The last may have room for more frames.
+    pub files: VecDeque<FilledFile>,
     /// Where the next frame goes in the last file.
     pub offset: usize,
     pub mark: Mark,
@@ -28,27 +28,38 @@ pub(super) struct Recovered {
 pub(super) fn recover(directory: &Path) -> io::Result<Recovered> {
     let found = LogFile::open_all(directory)?;
     let mut mark = Mark::open(&directory.with_extension("mark"), found.is_empty())?;
-    let (mut index, mut files, mut serial, mut offset) = (Index::default(), VecDeque::new(), 0, 0);
-    for file in found.into_iter().map(Arc::new) {
+    let mut index = Index::default();
+    let mut files = VecDeque::new();
+    let mut serial = 0;
+    let mut offset = 0;
+    for file in found {
+        let file = Arc::new(file);
         offset = replay_file(&file, &mut index, &mut serial).map_err(|error| damaged(&file.path, error))?;
-        files.push_back((file, index.standing.end));
+        files.push_back(FilledFile {
+            file,
+            log_end: index.hard_state.end,
+        });
     }
     if serial < mark.serial {
-        let path = files.back().map_or(directory, |(file, _)| &file.path);
+        let path = match files.back() {
+            Some(newest) => newest.file.path.as_path(),
+            None => directory,
+        };
         return Err(damaged(
             path,
             format_args!("the log ends at frame {serial}, and frame {} was flushed", mark.serial),
         ));
     }
-    let first_kept = index.standing.purged.map_or(0, |id| id.index.saturating_add(1));
+    let first_kept = index.hard_state.purged.map_or(0, |id| id.index.saturating_add(1));
     if index.start() > first_kept {
         return Err(damaged(directory, format_args!("it lacks entry {first_kept}")));
     }
     // A process that was killed may have written its last frame, or named its last file, and not flushed that.
-    files
-        .back()
-        .map_or(Ok(()), |(file, _)| file.sync().and_then(|()| sync_parent(&file.path)))?;
-    mark.advance(serial)?;
+    if let Some(newest) = files.back() {
+        newest.file.sync()?;
+        sync_parent(&newest.file.path)?;
+    }
+    mark.catch_up(serial)?;
     Ok(Recovered {
         index,
         files,
@@ -57,46 +68,62 @@ pub(super) fn recover(directory: &Path) -> io::Result<Recovered> {
     })
 }
 
-/// Returns where its frames end.
+/// Applies a file's frames to `index`, and returns where they end. `serial` is the last frame's so far, or 0 for none.
 fn replay_file(file: &Arc<LogFile>, index: &mut Index, serial: &mut u64) -> io::Result<usize> {
-    let (bytes, mut offset) = (file.read(0..file.length()? / BLOCK_BYTES * BLOCK_BYTES)?, 0);
-    while let Some((head, payloads)) = Head::decode(&bytes, offset, file.salt) {
-        if (bytes.len() as u64) < head.file_bytes {
+    let length = file.length()? / BLOCK_BYTES * BLOCK_BYTES;
+    let bytes = file.read(0..length)?;
+    let mut offset = 0;
+    while let Some(frame) = Frame::decode(&bytes, offset, file.salt) {
+        if (bytes.len() as u64) < frame.header.file_bytes {
             return Err(invalid("it is cut short"));
         }
-        if *serial != 0 && serial.checked_add(1) != Some(head.serial) {
-            return Err(invalid(format!("frame {} follows frame {serial}", head.serial)));
+        if *serial != 0 && serial.checked_add(1) != Some(frame.header.serial) {
+            return Err(invalid(format!("frame {} follows frame {serial}", frame.header.serial)));
         }
-        *serial = head.serial;
-        replay_frame(head, file, payloads.start, index)?;
-        offset = payloads.end.next_multiple_of(BLOCK_BYTES);
+        *serial = frame.header.serial;
+        replay_frame(&frame, file, index)?;
+        offset = frame.payloads.end.next_multiple_of(BLOCK_BYTES);
     }
-    if (offset..bytes.len())
-        .step_by(BLOCK_BYTES)
-        .any(|later| Head::decode(&bytes, later, file.salt).is_some())
-    {
-        return Err(invalid(format!("the frame at byte {offset} fails its checksum")));
+    // A crash spoils only the last frame. So a whole frame further on means that the one here was damaged.
+    for later in (offset..bytes.len()).step_by(BLOCK_BYTES) {
+        if Frame::decode(&bytes, later, file.salt).is_some() {
+            return Err(invalid(format!("the frame at byte {offset} fails its checksum")));
+        }
     }
     Ok(offset)
 }
 
-fn replay_frame(head: Head, file: &Arc<LogFile>, mut offset: usize, index: &mut Index) -> io::Result<()> {
-    head.standing.purged.into_iter().for_each(|purged| index.purge(purged));
-    index.truncate(head.entries.first().map_or(head.standing.end, |first| first.id.index));
-    for label in head.entries {
+fn replay_frame(frame: &Frame, file: &Arc<LogFile>, index: &mut Index) -> io::Result<()> {
+    let hard_state = frame.header.hard_state;
+    if let Some(purged) = hard_state.purged {
+        index.purge(purged);
+    }
+    let replaced_from = match frame.header.entries.first() {
+        Some(first) => first.id.index,
+        None => hard_state.end,
+    };
+    index.truncate(replaced_from);
+
+    let mut offset = frame.payloads.start;
+    for header in &frame.header.entries {
         index.push(Slot {
-            label,
+            header: *header,
             cached: None,
-            stored: Some((file.clone(), offset)),
+            stored: Some(Location {
+                file: file.clone(),
+                offset,
+            }),
         })?;
-        offset += label.bytes as usize;
+        offset += header.bytes as usize;
     }
-    if index.start() < index.standing.end && index.standing.end != head.standing.end {
-        return Err(invalid(format!("it lacks entry {}", index.standing.end)));
+
+    let has_entries = index.start() < index.hard_state.end;
+    if has_entries && index.hard_state.end != hard_state.end {
+        return Err(invalid(format!("it lacks entry {}", index.hard_state.end)));
     }
-    index.standing = Standing {
-        purged: index.standing.purged,
-        ..head.standing
+    index.hard_state = HardState {
+        purged: index.hard_state.purged,
+        ..hard_state
     };
     Ok(())
 }

@@ -1,16 +1,16 @@
-"""The calls about queues, dead letters and topics."""
+"""The calls about queues, dead letters and topics. `set_queue` is generated, in `_set_queue`."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from . import _set_queue
 from ._arguments import Duration, millis, rate_limit
-from ._connection import Connection
 from ._steps import Steps, call
 from .results import DeadGroup, Queue, Rate, StoredMessage, Topic, decode
 
 
-class QueueCalls(Connection):
+class QueueCalls(_set_queue.QueueCalls):
     @call
     def queues(self) -> Steps[list[Queue]]:
         """Every queue, by name."""
@@ -20,38 +20,6 @@ class QueueCalls(Connection):
     def queue(self, name: str) -> Steps[Queue]:
         """A queue's counts, settings and consumers, and what blocks it."""
         return decode(Queue, (yield self._call("queue", name=name)))
-
-    @call
-    def set_queue(
-        self,
-        name: str,
-        *,
-        max_attempts: int | None = None,
-        backoff: Duration | None = None,
-        max_backoff: Duration | None = None,
-        max_in_flight: int | None = None,
-        rate: int | Rate | None = None,
-        max_messages: int | None = None,
-        max_bytes: int | None = None,
-        ttl: Duration | None = None,
-        dedup_window: Duration | None = None,
-    ) -> Steps[Queue]:
-        """Changes the settings that are given, and makes the queue if need be. Zero clears a limit.
-
-        `rate` is a number of deliveries for each second, or a `Rate`.
-        """
-        settings = {
-            "max_attempts": max_attempts,
-            "backoff_ms": millis("backoff", backoff),
-            "max_backoff_ms": millis("max_backoff", max_backoff),
-            "max_in_flight": max_in_flight,
-            "rate": rate_limit(rate),
-            "max_messages": max_messages,
-            "max_bytes": max_bytes,
-            "ttl_ms": millis("ttl", ttl),
-            "dedup_window_ms": millis("dedup_window", dedup_window),
-        }
-        return decode(Queue, (yield self._call("set_queue", name=name, settings=settings)))
 
     @call
     def peek(self, queue: str, *, limit: int = 10) -> Steps[list[StoredMessage]]:

@@ -31,6 +31,9 @@ WRONG_TYPES = {
     "a handler is a function": lambda client: client.worker().handle("q")(None),
     "server is an address": lambda client: latchq.connect(7400),
     "whole number": lambda client: client.set_queue("q", rate=0.5),
+    "unexpected keyword argument 'max_attemps'": lambda client: client.set_queue("q", max_attemps=3),
+    "settings.max_attempts: invalid type": lambda client: client.set_queue("q", max_attempts="3"),
+    "^ttl is a number of seconds": lambda client: client.set_queue("q", ttl="1h"),
 }
 
 BAD_VALUES = {

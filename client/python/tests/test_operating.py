@@ -1,4 +1,5 @@
 import dataclasses
+import subprocess
 from datetime import timedelta
 
 import latchq
@@ -61,6 +62,15 @@ def test_pools(client, name, eventually):
     assert (pool().limits.max, pool().handlers[0].limits.max) == (8, 6)
     client.set_pool(name, reset=True)
     assert pool().limits.max == 4
+
+
+def test_status_and_doctor_give_the_release_and_the_rules(client, cluster):
+    release = subprocess.check_output([cluster.program, "--version"], text=True).split()[1]
+    status = client.status()
+    [node] = status.nodes
+    assert (node.release, node.mismatch) == (release, None)
+    assert status.rules == node.newest_rules
+    assert release in client.diagnose().releases
 
 
 def test_status_and_doctor(client, queue, eventually):

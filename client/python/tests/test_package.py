@@ -131,10 +131,14 @@ async def types(blocking: latchq.Client, awaited: latchq.aio.Client) -> None:
     assert_type(await awaited.queue("q"), latchq.Queue)
     assert_type(await (await awaited.send("q", b"", delay=1.5)), latchq.Receipt)
     assert_type(await latchq.aio.connect(), latchq.aio.Client)
+    assert_type(await awaited.set_queue("q", ttl=1.5, rate=10), latchq.Queue)
+    assert_type(latchq.Target.queue("q"), latchq.Target)
     assert_type(invoice(latchq.Message()), latchq.Done)
     # Under --strict, an ignore that is not needed is an error.
     blocking.publish("q", 7)  # type: ignore[arg-type]
     blocking.publish("q", b"", dealy=1)  # type: ignore[call-arg]
+    blocking.set_queue("q", max_attemps=3)  # type: ignore[call-arg]
+    blocking.set_queue("q", ttl="1h")  # type: ignore[arg-type]
     awaited.publish("q", b"")  # type: ignore[unused-coroutine]
     blocking.worker().handle("q")(lambda: None)  # type: ignore[type-var]
 """

@@ -12,8 +12,13 @@ export function doctorView() {
   const unseen = whyUnseen(CLUSTER);
   return [
     heading("Doctor", "What is wrong or badly tuned, worst first, and the command that follows from it."),
-    unseen ? empty(sentence(unseen)) : findingsPanel("Findings", Infinity),
+    unseen ? empty(sentence(unseen)) : [findingsPanel("Findings", Infinity), releasesPanel()],
   ];
+}
+
+function releasesPanel() {
+  const reading = read("Diagnose");
+  return reading.value?.releases && panel("Releases", reading, ({ releases }) => h("p.prose", said(releases)));
 }
 
 export function findingsPanel(title, most) {

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { age, bytes, counted, moment } from "./format.js";
 import { status } from "./icons.js";
 import { read } from "./live.js";
-import { figure, NONE, panel, table } from "./parts.js";
+import { figure, NONE, panel, said, table } from "./parts.js";
 import { now } from "./session.js";
 
 const ROLES = {
@@ -26,11 +26,12 @@ function tolerance({ leader, nodes }) {
   return spare > 0 ? `Can lose ${counted(spare, "node")}` : "Cannot lose a node";
 }
 
-function nodeTable({ nodes, disk_low }) {
+function nodeTable({ nodes, disk_low, rules }) {
   const hasCertificates = nodes.some((node) => node.certificate_expires_unix_ms);
   const columns = [
     { title: "Node" },
     { title: "Role" },
+    { title: "Release" },
     { title: "Lag", class: "number" },
     { title: "Disk free", class: "number" },
     { title: "Reserve", class: "number minor" },
@@ -41,6 +42,7 @@ function nodeTable({ nodes, disk_low }) {
     const cells = [
       h("span.name", { title: node.address }, node.name),
       status(...ROLES[node.role]),
+      release(node),
       node.lag == null ? NONE : h("span", { title: "Log entries behind the leader" }, figure(node.lag)),
       node.name === disk_low ? status("critical", free) : free,
       node.reserve_bytes == null ? NONE : bytes(node.reserve_bytes),
@@ -49,7 +51,22 @@ function nodeTable({ nodes, disk_low }) {
     return { key: node.name, cells };
   });
   const refusal = `Publishes are refused: ${disk_low} is down to its disk reserve.`;
-  return [table(columns.filter(Boolean), rows), disk_low && h("p.notice.critical", status("critical", refusal))];
+  return [
+    table(columns.filter(Boolean), rows),
+    disk_low && h("p.notice.critical", status("critical", refusal)),
+    nodes.filter((node) => node.mismatch).map(mismatchNotice),
+    rules > 0 && h("footer", h("span", `Rules in force: ${rules}`)),
+  ];
+}
+
+function release(node) {
+  if (!node.release) return NONE;
+  const title = node.newest_rules != null && `Supports rules up to ${node.newest_rules}`;
+  return h("span", { title }, said(node.release));
+}
+
+function mismatchNotice({ name, mismatch }) {
+  return h("p.notice.critical", { key: name }, status("critical", said(mismatch)));
 }
 
 function certificate(expires) {

@@ -24,7 +24,7 @@ export function overviewView() {
   return [
     h("h1.spoken", { tabindex: -1 }, "Overview"),
     queues.value && totals(queues),
-    h("div.columns", seesAll && findingsPanel("Doctor", FINDINGS), nodesPanel()),
+    h("div.columns.even", seesAll && findingsPanel("Doctor", FINDINGS), nodesPanel()),
     queuesPanel(queues),
     h("div.columns", holdsPanel(), seesAll && poolsPanel()),
   ];

@@ -3,10 +3,10 @@
 import { consumerState, explanations, queueState } from "./blockers.js";
 import { backlogChart, flowChart, swatch, withAxes } from "./chart.js";
 import { h } from "./dom.js";
-import { age, bytes, count, duration, rate, rateLimit } from "./format.js";
+import { age, bytes, count, duration, moment, rate, rateLimit } from "./format.js";
 import { purgeQueueButton } from "./jobs.js";
 import { read } from "./live.js";
-import { answer, empty, facts, figure, heading, joined, more, NONE, panel, spoken, table } from "./parts.js";
+import { answer, empty, facts, figure, heading, joined, more, NONE, panel, said, spoken, table } from "./parts.js";
 import { pauseButton } from "./pause.js";
 import { isPaused } from "./queues.js";
 import { resumeButton } from "./resume.js";
@@ -14,6 +14,8 @@ import { href } from "./route.js";
 import { latchHref, poolLink, queueTarget } from "./targets.js";
 
 const WORKERS_SHOWN = 6;
+/** The settings whose label does not follow from their key. */
+const SETTING_LABELS = { ttl_ms: "TTL" };
 
 export function queueView(name) {
   // An exact match comes first, and brings its trend.
@@ -92,16 +94,30 @@ function consumers(queue) {
   return table(columns, rows);
 }
 
-function settings(given) {
-  const limit = (value, format) => (value ? format(value) : h("span.faint", "none"));
-  return facts([
-    ["Max attempts", count(given.max_attempts)],
-    ["Backoff", `${duration(given.backoff_ms)} to ${duration(given.max_backoff_ms)}`],
-    ["Max in flight", limit(given.max_in_flight, count)],
-    ["Rate", limit(given.rate, rateLimit)],
-    ["Max messages", limit(given.max_messages, count)],
-    ["Max bytes", limit(given.max_bytes, bytes)],
-    ["TTL", limit(given.ttl_ms, duration)],
-    ["Dedup window", limit(given.dedup_window_ms, duration)],
-  ]);
+/** Every setting that the node sends, in its order, so that a new one needs no change here. */
+function settings({ max_backoff_ms, ...given }) {
+  const pairs = Object.entries(given).map(([key, value]) => {
+    // The two ends of the backoff share a line.
+    const shown = key === "backoff_ms" ? `${duration(value)} to ${duration(max_backoff_ms)}` : settingValue(key, value);
+    return [settingLabel(key), shown];
+  });
+  return facts(pairs);
+}
+
+/** "dedup_window_ms" is "Dedup window". */
+function settingLabel(key) {
+  const words = key.replace(/(_unix)?_ms$/, "").replaceAll("_", " ");
+  return SETTING_LABELS[key] ?? `${words.charAt(0).toUpperCase()}${words.slice(1)}`;
+}
+
+function settingValue(key, value) {
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  // Zero turns a setting off, so it reads the same as null.
+  if (!value) return h("span.faint", "none");
+  if (key.endsWith("_unix_ms")) return moment(value);
+  if (key.endsWith("_ms")) return duration(value);
+  if (key.endsWith("_bytes")) return bytes(value);
+  if (typeof value === "number") return count(value);
+  if (value.per_ms !== undefined) return rateLimit(value);
+  return said(typeof value === "string" ? value : JSON.stringify(value));
 }

@@ -36,9 +36,11 @@ impl Handler for Command {
     }
 }
 
+/// One place in the pool. It runs one command at a time, and uses the same process group for each.
 struct Slot {
     program: Program,
     group: ProcessGroup,
+    /// Why the last command could not be started.
     fault: Option<String>,
 }
 
@@ -56,18 +58,20 @@ impl Instance for Slot {
         let mut child = match self.group.spawn(command.stdin(Stdio::piped())) {
             Ok(child) => child,
             Err(error) => {
-                // No fault of the message's.
+                // The message is not to blame, so this does not count as an attempt.
                 self.fault = Some(format!("cannot run {:?}: {error}", self.program.name));
                 return Outcome::give_back();
             }
         };
-        let (mut stdin, mut stderr) = (child.stdin.take().expect("it is piped"), Stderr::of(&mut child));
+        let mut stdin = child.stdin.take().expect("it is piped");
+        let mut stderr = Stderr::of(&mut child);
         let feed = async {
             // A command need not read its input.
             let _ = stdin.write_all(&delivery.body).await;
             drop(stdin);
             std::future::pending().await
         };
+        // Only the first two can finish. The others keep the pipes moving meanwhile.
         tokio::select! {
             _ = child.wait() => {}
             () = delivery.stopping() => {}

@@ -24,24 +24,11 @@ pub struct ProcessGroup {
 impl ProcessGroup {
     /// Makes an empty group.
     pub fn new() -> io::Result<ProcessGroup> {
-        let shell = |script: &str| {
-            let mut shell = Command::new("/bin/sh");
-            shell
-                .args(["-c", script])
-                .env_clear()
-                .process_group(0)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null());
-            shell
-                .kill_on_drop(true)
-                .spawn()
-                .map_err(|error| io::Error::new(error.kind(), format!("cannot run /bin/sh: {error}")))
-        };
-        let mut anchor = shell(":")?;
+        let mut anchor = spawn_shell(":")?;
         anchor.stdin = None;
         let id = anchor.id().expect("it has not been waited for");
-        let mut guard = shell(&format!("trap '' HUP INT TERM; read _; kill -s KILL -- -{id}"))?;
+        // `read` returns when the pipe closes, which happens however this process ends.
+        let mut guard = spawn_shell(&format!("trap '' HUP INT TERM; read _; kill -s KILL -- -{id}"))?;
         Ok(ProcessGroup {
             id: Pid::from_raw(id as i32),
             released: false,
@@ -71,6 +58,22 @@ impl ProcessGroup {
     pub fn release(mut self) {
         self.released = true;
     }
+}
+
+/// Runs a script in a new process group, with a pipe as its stdin.
+fn spawn_shell(script: &str) -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", script])
+        .env_clear()
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
+    shell
+        .spawn()
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot run /bin/sh: {error}")))
 }
 
 impl Drop for ProcessGroup {

@@ -68,7 +68,7 @@ pub(crate) fn write_request(delivery: &Delivery, line: &mut Vec<u8>) {
         queue: &delivery.queue,
         attempt: delivery.attempt,
         fence: delivery.fence,
-        key: Some(delivery.key.as_str()).filter(|key| !key.is_empty()),
+        key: (!delivery.key.is_empty()).then_some(delivery.key.as_str()),
         headers: &delivery.headers,
         body,
         body_base64: body.is_none().then(|| BASE64_STANDARD.encode(&delivery.body)),
@@ -77,27 +77,26 @@ pub(crate) fn write_request(delivery: &Delivery, line: &mut Vec<u8>) {
     line.push(b'\n');
 }
 
-/// It is public only for the fuzz tests.
+/// Reads the answer to the message whose id is `message`. It is public only for the fuzz tests.
 pub fn parse_reply(line: &[u8], message: u64) -> Result<Outcome, Box<dyn Error>> {
-    let Reply {
-        id,
-        outcome,
-        delay,
-        error,
-        publish,
-    } = serde_json::from_slice(line)?;
-    if id.is_some_and(|id| id != message) {
+    let reply: Reply = serde_json::from_slice(line)?;
+    if reply.id.is_some_and(|id| id != message) {
         return Err("it is for another message".into());
     }
-    let outcome = match outcome {
-        Verdict::Done => publish
-            .into_iter()
-            .try_fold(Outcome::DONE, |outcome, follow_up| follow_up.add_to(outcome))?,
-        Verdict::Retry => Outcome::retry(error.as_deref().unwrap_or("the handler asked for a retry")),
+    let error = reply.error.as_deref();
+    let outcome = match reply.outcome {
+        Verdict::Done => {
+            let mut outcome = Outcome::DONE;
+            for follow_up in reply.publish {
+                outcome = follow_up.add_to(outcome)?;
+            }
+            outcome
+        }
+        Verdict::Retry => Outcome::retry(error.unwrap_or("the handler asked for a retry")),
         Verdict::Snooze => Outcome::snooze(),
-        Verdict::Reject => Outcome::reject(error.as_deref().unwrap_or("the handler rejected it")),
+        Verdict::Reject => Outcome::reject(error.unwrap_or("the handler rejected it")),
     };
-    Ok(match delay {
+    Ok(match reply.delay {
         None => outcome,
         Some(Delay::Seconds(seconds)) => outcome.after(Duration::try_from_secs_f64(seconds)?),
         Some(Delay::Text(text)) => outcome.after(humantime::parse_duration(&text)?),
@@ -111,15 +110,14 @@ impl FollowUp {
             (None, Some(topic)) => Destination::Topic(topic),
             _ => return Err("a follow-up needs either a queue or a topic".into()),
         };
-        let message = match (self.body, self.body_base64) {
+        let mut message = match (self.body, self.body_base64) {
             (Some(text), None) => Message::new(text),
             (None, Some(encoded)) => Message::new(BASE64_STANDARD.decode(encoded)?),
             _ => return Err("a follow-up needs either a body or a body_base64".into()),
         };
-        let message = self
-            .headers
-            .into_iter()
-            .fold(message, |message, (name, value)| message.header(name, value));
+        for (name, value) in self.headers {
+            message = message.header(name, value);
+        }
         Ok(outcome.publish(to, message.key(self.key.unwrap_or_default())))
     }
 }

@@ -20,11 +20,9 @@ impl Program {
         let mut words = words.into_iter().map(|word| word.as_ref().to_owned());
         let program = words.next().ok_or("the command is empty")?;
         let name = program.to_string_lossy().into_owned();
-        let path = which::which(&program).map_err(|_| match Path::new(&program).is_file() {
-            true if name.contains('/') => format!("cannot run {name:?}: it is not executable; try chmod +x"),
-            true => format!("cannot run {name:?}: it is not on PATH; write ./{name} for the file here"),
-            false => format!("cannot run {name:?}: there is no such program"),
-        })?;
+        let Ok(path) = which::which(&program) else {
+            return Err(format!("cannot run {name:?}: {}", why_not_found(&program, &name)));
+        };
         check_interpreter(&path).map_err(|cause| format!("cannot run {name:?}: {cause}"))?;
         Ok(Program {
             name,
@@ -36,8 +34,20 @@ impl Program {
     pub fn command(&self) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(&self.path);
         command.arg0(&self.name).args(&self.arguments).stderr(Stdio::piped());
-        CREDENTIALS.iter().for_each(|variable| _ = command.env_remove(variable));
+        for variable in CREDENTIALS {
+            command.env_remove(variable);
+        }
         command
+    }
+}
+
+fn why_not_found(program: &OsStr, name: &str) -> String {
+    if !Path::new(program).is_file() {
+        "there is no such program".to_owned()
+    } else if name.contains('/') {
+        "it is not executable; try chmod +x".to_owned()
+    } else {
+        format!("it is not on PATH; write ./{name} for the file here")
     }
 }
 
@@ -51,22 +61,24 @@ fn check_interpreter(path: &Path) -> Result<(), String> {
     }
     let Some(script) = head.strip_prefix(b"#!") else {
         let is_text = !head.is_empty() && !head.contains(&0);
-        return if is_text {
-            Err("it is a script with no #! line; add one, or name its interpreter first".to_owned())
-        } else {
-            Ok(())
-        };
+        if is_text {
+            return Err("it is a script with no #! line; add one, or name its interpreter first".to_owned());
+        }
+        return Ok(());
     };
-    let line = String::from_utf8_lossy(script.split(|byte| *byte == b'\n').next().unwrap_or_default());
+    let first_line = script.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let line = String::from_utf8_lossy(first_line);
     if line.ends_with('\r') {
         return Err("it has Windows line endings; save it with Unix ones".to_owned());
     }
-    let interpreter = match line.split_whitespace().collect::<Vec<_>>()[..] {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let interpreter = match words[..] {
         [env, interpreter] if env.ends_with("/env") => interpreter,
         [interpreter, ..] => interpreter,
         [] => "",
     };
-    which::which(interpreter)
-        .map(drop)
-        .map_err(|_| format!("its interpreter {interpreter:?} is missing"))
+    if which::which(interpreter).is_err() {
+        return Err(format!("its interpreter {interpreter:?} is missing"));
+    }
+    Ok(())
 }

@@ -8,11 +8,13 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
 
 /// Only a process that left its group can hold the pipe open after the group is killed.
-const STRAGGLER: Duration = Duration::from_millis(100);
+const FINISH_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Stderr {
+    /// `None` once it has been read to its end.
     pipe: Option<ChildStderr>,
     buffer: Vec<u8>,
+    /// The last bytes that were read, as many as an error may have.
     tail: Vec<u8>,
 }
 
@@ -34,8 +36,8 @@ impl Stderr {
             }
             let buffer = std::mem::take(&mut self.buffer);
             self.tail.extend(&buffer);
-            self.tail
-                .drain(..self.tail.len().saturating_sub(limits::MAX_ERROR_BYTES));
+            let excess = self.tail.len().saturating_sub(limits::MAX_ERROR_BYTES);
+            self.tail.drain(..excess);
             // Off the runtime, so that a slow terminal holds up this handler and not the worker's lease.
             let _ = tokio::task::spawn_blocking(move || std::io::stderr().write_all(&buffer)).await;
         }
@@ -49,9 +51,10 @@ impl Stderr {
 
     /// Reads what a process that has ended left in the pipe.
     pub async fn finish(&mut self) {
-        let _ = tokio::time::timeout(STRAGGLER, self.read_to_end()).await;
+        let _ = tokio::time::timeout(FINISH_TIMEOUT, self.read_to_end()).await;
     }
 
+    /// Keeps what was written for one message out of the next one's error.
     pub fn forget(&mut self) {
         self.tail.clear();
     }

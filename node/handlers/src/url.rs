@@ -6,7 +6,7 @@ use latchq_client::{Delivery, Handler, Instance, Outcome};
 use latchq_limits as limits;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Response, StatusCode, redirect};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A longer response is cut off, which costs its connection.
@@ -33,8 +33,7 @@ impl Url {
         let client = Client::builder()
             .redirect(redirect::Policy::none())
             .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT);
-        let client = client
+            .connect_timeout(CONNECT_TIMEOUT)
             .tls_built_in_root_certs(url.scheme() == "https")
             .build()
             .map_err(describe)?;
@@ -42,58 +41,69 @@ impl Url {
     }
 
     async fn post(&self, delivery: Delivery) -> Result<Outcome, reqwest::Error> {
-        let value = |text: &str| utf8_percent_encode(text, ESCAPED_IN_VALUES).to_string();
-        let content_type = delivery
-            .headers
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
-        let content_type = content_type.and_then(|(_, value)| HeaderValue::from_str(value).ok());
-        let mut request = (self.client.post(self.url.clone()))
-            .header(
-                CONTENT_TYPE,
-                content_type.unwrap_or(HeaderValue::from_static("application/octet-stream")),
-            )
+        let request = self.request_without_body(&delivery);
+        let response = request.body(delivery.body).send().await?;
+        let status = response.status();
+        let delay = retry_after(&response);
+        let text = read_start(response).await;
+        Ok(match status {
+            status if status.is_success() => Outcome::DONE,
+            StatusCode::UNPROCESSABLE_ENTITY => Outcome::reject(describe_response(status, &text)),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => match delay {
+                Some(delay) => Outcome::snooze().after(delay),
+                None => Outcome::snooze(),
+            },
+            _ => Outcome::retry(describe_response(status, &text)),
+        })
+    }
+
+    fn request_without_body(&self, delivery: &Delivery) -> RequestBuilder {
+        let escape = |text: &str| utf8_percent_encode(text, ESCAPED_IN_VALUES).to_string();
+        let mut request = self
+            .client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, content_type(delivery))
             .header("latchq-queue", &*delivery.queue)
             .header("latchq-message-id", delivery.id)
             .header("latchq-attempt", delivery.attempt)
             .header("latchq-fence", delivery.fence);
         if !delivery.key.is_empty() {
-            request = request.header("latchq-key", value(&delivery.key));
+            request = request.header("latchq-key", escape(&delivery.key));
         }
-        for (name, text) in &delivery.headers {
-            request = request.header(
-                format!("latchq-header-{}", utf8_percent_encode(name, ESCAPED_IN_NAMES)),
-                value(text),
-            );
+        for (name, value) in &delivery.headers {
+            let name = format!("latchq-header-{}", utf8_percent_encode(name, ESCAPED_IN_NAMES));
+            request = request.header(name, escape(value));
         }
-
-        let response = request.body(delivery.body).send().await?;
-        let (status, delay) = (response.status(), retry_after(&response));
-        let error = |text: Vec<u8>| {
-            format!("HTTP {status}\n{}", String::from_utf8_lossy(&text))
-                .trim_end()
-                .to_owned()
-        };
-        let text = read_start(response).await;
-        Ok(match status {
-            status if status.is_success() => Outcome::DONE,
-            StatusCode::UNPROCESSABLE_ENTITY => Outcome::reject(error(text)),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                delay.into_iter().fold(Outcome::snooze(), Outcome::after)
-            }
-            _ => Outcome::retry(error(text)),
-        })
+        request
     }
+}
+
+/// The message's own `content-type` header, if it has one that HTTP allows.
+fn content_type(delivery: &Delivery) -> HeaderValue {
+    let header = delivery
+        .headers
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+    header
+        .and_then(|(_, value)| HeaderValue::from_str(value).ok())
+        .unwrap_or(HeaderValue::from_static("application/octet-stream"))
+}
+
+fn describe_response(status: StatusCode, text: &[u8]) -> String {
+    let description = format!("HTTP {status}\n{}", String::from_utf8_lossy(text));
+    description.trim_end().to_owned()
 }
 
 /// Reads the response, so that its connection can be used again, and keeps the start.
 async fn read_start(mut response: Response) -> Vec<u8> {
-    let (mut start, mut read) = (Vec::new(), 0);
+    let mut start = Vec::new();
+    let mut read = 0;
     while read < RESPONSE_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
         read += chunk.len();
-        start.extend(chunk.iter().take(limits::MAX_ERROR_BYTES / 2 - start.len()));
+        let room = limits::MAX_ERROR_BYTES / 2 - start.len();
+        start.extend(chunk.iter().take(room));
     }
     start
 }
@@ -101,12 +111,11 @@ async fn read_start(mut response: Response) -> Vec<u8> {
 /// `Retry-After` is a number of seconds or a date (RFC 9110, 10.2.3).
 fn retry_after(response: &Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    text.parse().map(Duration::from_secs).ok().or_else(|| {
-        httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()
-    })
+    if let Ok(seconds) = text.parse::<u64>() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = httpdate::parse_http_date(text).ok()?;
+    date.duration_since(SystemTime::now()).ok()
 }
 
 /// Leaves out the URL, which may hold a secret, and errors are stored where any client can read them.

@@ -21,16 +21,18 @@ impl Message {
         limits::check_length("the dedup id", self.dedup_id.len(), limits::MAX_KEY_BYTES)?;
         limits::check_duration("delay", Duration::from_millis(self.delay_ms))?;
         limits::check_duration("TTL", Duration::from_millis(self.ttl_ms))?;
-        if let Some(priority) = self.priority.filter(|priority| *priority > limits::MAX_PRIORITY.into()) {
+        if let Some(priority) = self.priority
+            && priority > limits::MAX_PRIORITY.into()
+        {
             return Err(format!(
                 "the priority is {priority}; it must be from 0 to {}",
                 limits::MAX_PRIORITY
             ));
         }
         limits::check_count("headers", self.headers.len(), limits::MAX_HEADERS)?;
-        self.headers
-            .keys()
-            .try_for_each(|name| limits::check_name("header", name))?;
+        for name in self.headers.keys() {
+            limits::check_name("header", name)?;
+        }
         let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         limits::check_length("the size of the headers", header_bytes, limits::MAX_HEADER_BYTES)
     }
@@ -50,10 +52,13 @@ impl Part {
     /// Checks the follow-ups of one message.
     pub fn check_all(parts: &[Part]) -> Result<(), String> {
         limits::check_batch(parts.iter().map(|part| part.messages.len()).sum())?;
-        parts.iter().try_for_each(|part| {
+        for part in parts {
             Part::check_outline(part.destination.as_ref(), part.messages.len())?;
-            part.messages.iter().try_for_each(Message::check)
-        })
+            for message in &part.messages {
+                message.check()?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks all of a part but its messages.
@@ -86,8 +91,9 @@ impl Subscription {
             self.latches.len(),
             limits::MAX_SUBSCRIPTION_LATCHES,
         )?;
-        self.latches
-            .iter()
-            .try_for_each(|latch| limits::check_name("latch", latch))
+        for latch in &self.latches {
+            limits::check_name("latch", latch)?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,7 @@
-//! The API's codec. Two bytes of a request can decode to a hundred, so it counts a large one's items first.
+//! The API's codec, which counts the items in a large request before it decodes them.
+//!
+//! An empty item takes two bytes on the wire and about a hundred in memory. So a limit on a request's size alone would
+//! let one request use far too much memory.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
@@ -11,9 +14,10 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::v1::*;
 
-/// The numbers of a message's fields that repeat, or hold some that do.
+/// The fields of a message that repeat, or hold some that do: each one's number in the `.proto` file, and its shape.
 struct Shape(&'static [(u32, Shape)]);
 
+/// A field with nothing to count inside it.
 const FLAT: Shape = Shape(&[]);
 const PART: Shape = Shape(&[(3, Shape(&[(2, FLAT)]))]);
 const SETTLEMENT: Shape = Shape(&[(6, PART)]);
@@ -34,24 +38,29 @@ const LARGE_REQUESTS: [(TypeId, Shape); 6] = [
 ];
 
 impl Shape {
+    /// The shape of a field, if it is one of those to count.
+    fn field(&self, number: u32) -> Option<&Shape> {
+        let (_, shape) = self.0.iter().find(|(field, _)| *field == number)?;
+        Some(shape)
+    }
+
+    /// Adds the items in an encoded message to `items`.
+    ///
     /// `None` at the first thing that is malformed, which is where decoding will stop too.
     fn count(&self, mut bytes: &[u8], items: &mut usize) -> Option<()> {
         while !bytes.is_empty() {
             let (number, wire_type) = decode_key(&mut bytes).ok()?;
-            match self
-                .0
-                .iter()
-                .find(|(field, _)| *field == number && wire_type == WireType::LengthDelimited)
+            if wire_type == WireType::LengthDelimited
+                && let Some(inner) = self.field(number)
             {
-                Some((_, inner)) => {
-                    *items += 1;
-                    let length = decode_varint(&mut bytes).ok()? as usize;
-                    let item = bytes.split_off(..length)?;
-                    if !inner.0.is_empty() {
-                        inner.count(item, items)?;
-                    }
+                *items += 1;
+                let length = decode_varint(&mut bytes).ok()? as usize;
+                let item = bytes.split_off(..length)?;
+                if !inner.0.is_empty() {
+                    inner.count(item, items)?;
                 }
-                None => skip_field(wire_type, number, &mut bytes, DecodeContext::default()).ok()?,
+            } else {
+                skip_field(wire_type, number, &mut bytes, DecodeContext::default()).ok()?;
             }
         }
         Some(())
@@ -98,13 +107,15 @@ impl<Out, In: prost::Message + Default + 'static> Decoder for Counting<Out, In> 
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
-        let (bytes, mut items) = (buffer.copy_to_bytes(buffer.remaining()), 0);
+        let bytes = buffer.copy_to_bytes(buffer.remaining());
         let malformed = |cause: &dyn std::fmt::Display| Status::invalid_argument(format!("cannot decode it: {cause}"));
+        // Each item takes at least two bytes, so a shorter request cannot have too many.
         if bytes.len() > 2 * limits::MAX_REQUEST_ITEMS
             && let Some((_, shape)) = LARGE_REQUESTS
                 .iter()
                 .find(|(request, _)| *request == TypeId::of::<In>())
         {
+            let mut items = 0;
             shape
                 .count(&bytes, &mut items)
                 .ok_or_else(|| malformed(&"it is not a protobuf message"))?;

@@ -11,9 +11,15 @@ use prost::{DecodeError, Message as _};
 use crate::v1::part::Destination;
 use crate::v1::{Message, Part};
 
-// The keys of length-delimited fields.
-const BODY: u8 = 1 << 3 | 2;
-const MESSAGES: u8 = 3 << 3 | 2;
+// A field's key is its number, followed by three bits for its wire type.
+const LENGTH_DELIMITED: u8 = 2;
+const WIRE_TYPE_BITS: u8 = 0x07;
+/// Set in the first byte of a key that has more.
+const CONTINUATION_BIT: u8 = 0x80;
+/// The key of `Message::body`.
+const BODY: u8 = (1 << 3) | LENGTH_DELIMITED;
+/// The key of `Part::messages`.
+const MESSAGES: u8 = (3 << 3) | LENGTH_DELIMITED;
 
 /// One numbered batch. `publish.proto` describes its fields.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -45,24 +51,33 @@ pub struct Deliveries {
     pub messages: Vec<Bytes>,
 }
 
-/// Splits off the first field, if it is length-delimited and has a one-byte key. Returns its key and its contents.
-fn split_field<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
-    let key = *bytes.split_off_first().filter(|key| **key & 0x87 == 2)?;
-    let length = decode_varint(bytes).ok()?;
-    Some((key, bytes.split_off(..length as usize)?))
+/// A length-delimited field with a one-byte key.
+struct Field<'a> {
+    key: u8,
+    contents: &'a [u8],
 }
 
-/// The body of an encoded message that has nothing else, as most have not.
+/// Splits off the first field. `None` if it is of any other kind, or is cut short.
+fn split_field<'a>(bytes: &mut &'a [u8]) -> Option<Field<'a>> {
+    let key = *bytes.split_off_first()?;
+    if key & (CONTINUATION_BIT | WIRE_TYPE_BITS) != LENGTH_DELIMITED {
+        return None;
+    }
+    let length = decode_varint(bytes).ok()?;
+    let contents = bytes.split_off(..length as usize)?;
+    Some(Field { key, contents })
+}
+
+/// The body of an encoded message, if that is its only field. Most messages are like that.
 pub fn lone_body(mut encoded: &[u8]) -> Option<&[u8]> {
-    split_field(&mut encoded)
-        .filter(|(key, _)| *key == BODY && encoded.is_empty())
-        .map(|(_, body)| body)
+    let field = split_field(&mut encoded)?;
+    (field.key == BODY && encoded.is_empty()).then_some(field.contents)
 }
 
 /// The encoded message in a packed one.
 pub fn contents(mut packed: Bytes) -> Option<Bytes> {
-    let (_, message) = split_field(&mut &packed[..])?;
-    packed.advance(packed.len() - message.len());
+    let message_bytes = split_field(&mut &packed[..])?.contents.len();
+    packed.advance(packed.len() - message_bytes);
     Some(packed)
 }
 
@@ -77,7 +92,12 @@ impl Message {
             ttl_ms,
             priority,
         } = self;
-        headers.is_empty() && key.is_empty() && dedup_id.is_empty() && (*delay_ms, *ttl_ms, *priority) == (0, 0, None)
+        headers.is_empty()
+            && key.is_empty()
+            && dedup_id.is_empty()
+            && *delay_ms == 0
+            && *ttl_ms == 0
+            && priority.is_none()
     }
 
     /// Appends itself to an encoded [`Part`].
@@ -85,7 +105,9 @@ impl Message {
         part.put_u8(MESSAGES);
         if self.is_lone_body() {
             let length = self.body.len() as u64;
-            encode_varint(1 + encoded_len_varint(length) as u64 + length, part);
+            // The message is the body's key, its length and its bytes.
+            let message_length = 1 + encoded_len_varint(length) as u64 + length;
+            encode_varint(message_length, part);
             part.put_u8(BODY);
             encode_varint(length, part);
             part.put_slice(&self.body);
@@ -125,17 +147,23 @@ impl PackedPart {
         }
     }
 
+    /// The quick way, which copies nothing. It works if the destination comes first, and only messages follow.
     fn split_in_order(encoded: &Bytes) -> Option<PackedPart> {
-        let (mut rest, mut ends) = (&encoded[..], Vec::new());
+        let mut rest = &encoded[..];
         split_field(&mut rest)?;
-        let (head, data) = (&encoded[..encoded.len() - rest.len()], encoded.slice_ref(rest));
-        let destination = Some(Part::decode(head).ok()?.destination?);
+        let first_field = &encoded[..encoded.len() - rest.len()];
+        let destination = Part::decode(first_field).ok()?.destination?;
+
+        let data = encoded.slice_ref(rest);
+        let mut ends = Vec::new();
         while !rest.is_empty() {
-            split_field(&mut rest).filter(|(key, _)| *key == MESSAGES)?;
+            if split_field(&mut rest)?.key != MESSAGES {
+                return None;
+            }
             ends.push((data.len() - rest.len()) as u32);
         }
         Some(PackedPart {
-            destination,
+            destination: Some(destination),
             data,
             ends,
         })
@@ -144,19 +172,20 @@ impl PackedPart {
     /// Each message, encoded.
     pub fn messages(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.data[..];
-        std::iter::from_fn(move || split_field(&mut rest).map(|(_, message)| message))
+        std::iter::from_fn(move || split_field(&mut rest).map(|field| field.contents))
     }
 }
 
 impl From<Part> for PackedPart {
     fn from(part: Part) -> PackedPart {
         let mut data = Vec::with_capacity(part.encoded_len());
-        let ends = part.messages.iter().map(|message| {
+        let mut ends = Vec::with_capacity(part.messages.len());
+        for message in &part.messages {
             message.pack(&mut data);
-            data.len() as u32
-        });
+            ends.push(data.len() as u32);
+        }
         PackedPart {
-            ends: ends.collect(),
+            ends,
             destination: part.destination,
             data: data.into(),
         }
@@ -188,8 +217,11 @@ mod tests {
             messages: Vec::new(),
         }
         .encode_to_vec();
-        let (mut packed, unknown_field) = (Vec::new(), [15 << 3, 1]);
-        messages.iter().for_each(|message| message.pack(&mut packed));
+        let unknown_field = [15 << 3, 1];
+        let mut packed = Vec::new();
+        for message in &messages {
+            message.pack(&mut packed);
+        }
         assert_eq!(Part::decode(&packed[..]).unwrap().messages, messages);
         for encoded in [
             [&head[..], &packed].concat(),
@@ -200,10 +232,9 @@ mod tests {
             let read = part
                 .messages()
                 .map(|encoded| Message::from_bytes(part.data.slice_ref(encoded)).unwrap());
-            assert_eq!(
-                (read.collect::<Vec<_>>(), &part.destination, part.ends.len()),
-                (messages.clone(), &destination, 3)
-            );
+            assert_eq!(read.collect::<Vec<_>>(), messages);
+            assert_eq!(part.destination, destination);
+            assert_eq!(part.ends.len(), 3);
         }
     }
 }

@@ -40,13 +40,12 @@ impl<E: Word + TryFrom<i32> + Default> AsWord<E> {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<i32, D::Error> {
-        let (wanted, mut words) = (
-            String::deserialize(from)?,
-            (0..).map_while(|n| E::try_from(n).ok()).map(E::word),
-        );
-        let number = words.position(|word| word == wanted);
-        number
-            .map(|number| number as i32)
-            .ok_or_else(|| serde::de::Error::custom(format!("unknown kind {wanted:?}")))
+        let wanted = String::deserialize(from)?;
+        // The values of each enum are numbered from 0, with no gaps.
+        let mut words = (0..).map_while(|number| E::try_from(number).ok()).map(E::word);
+        match words.position(|word| word == wanted) {
+            Some(number) => Ok(number as i32),
+            None => Err(serde::de::Error::custom(format!("unknown kind {wanted:?}"))),
+        }
     }
 }

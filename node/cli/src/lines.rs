@@ -19,45 +19,48 @@ pub struct Line {
 pub fn read(source: impl Read + Send + 'static) -> mpsc::Receiver<io::Result<Vec<Line>>> {
     let (batches, received) = mpsc::channel(2);
     // Not a blocking task, because the runtime would wait for one that is stuck on stdin.
-    std::thread::spawn(move || {
-        let decoded = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source);
-        let (mut reader, mut batch) = (BufReader::with_capacity(BUFFER_BYTES, decoded), Vec::new());
-        for number in 1.. {
-            // The next read may wait, so what is in hand goes first.
-            if !reader.buffer().contains(&b'\n') && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err() {
-                return;
-            }
-            match next_line(&mut reader) {
-                Ok(None) => return,
-                Ok(Some(text)) if text.trim_ascii().is_empty() => {}
-                Ok(Some(text)) => batch.push(Line {
-                    number,
-                    text: text.into(),
-                }),
-                Err(error) => {
-                    let error = io::Error::new(error.kind(), format!("line {number}: {error}"));
-                    return drop(
-                        batches
-                            .blocking_send(Ok(batch))
-                            .and_then(|()| batches.blocking_send(Err(error))),
-                    );
-                }
-            }
-        }
-    });
+    std::thread::spawn(move || send_batches(source, batches));
     received
 }
 
+/// Returns at the end of the input, at the first error, or once nobody takes the batches.
+fn send_batches(source: impl Read, batches: mpsc::Sender<io::Result<Vec<Line>>>) {
+    let decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source);
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, decoded);
+    let mut batch = Vec::new();
+    for number in 1.. {
+        // Without a whole line in the buffer the next read may wait, so the lines in hand are sent first.
+        let may_wait = !reader.buffer().contains(&b'\n');
+        if may_wait && batches.blocking_send(Ok(std::mem::take(&mut batch))).is_err() {
+            return;
+        }
+        match next_line(&mut reader) {
+            Ok(None) => return,
+            Ok(Some(text)) if text.trim_ascii().is_empty() => {}
+            Ok(Some(text)) => batch.push(Line {
+                number,
+                text: text.into(),
+            }),
+            Err(error) => {
+                let error = io::Error::new(error.kind(), format!("line {number}: {error}"));
+                if batches.blocking_send(Ok(batch)).is_ok() {
+                    let _ = batches.blocking_send(Err(error));
+                }
+                return;
+            }
+        }
+    }
+}
+
+/// The next line without its ending, or `None` at the end of the input.
 fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    // There is room for the largest body, and a CRLF.
+    let max_bytes = limits::MAX_BODY_BYTES as u64 + 2;
     let mut line = Vec::new();
-    if reader
-        .take(limits::MAX_BODY_BYTES as u64 + 2)
-        .read_until(b'\n', &mut line)?
-        == 0
-    {
+    if reader.take(max_bytes).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
     line.pop_if(|last| *last == b'\n');

@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 
 /// A node's peer port is this far above its client port.
 const PEER_PORT_OFFSET: u16 = 100;
-const FORMATION: Duration = Duration::from_secs(60);
+const FORMATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Its nodes die with it, and with this process.
 pub struct LocalCluster {
@@ -40,7 +40,13 @@ pub struct LocalNode {
     /// Where its output goes. `None` is this process's own.
     pub log: Option<PathBuf>,
     pub program: PathBuf,
-    running: Option<(Child, ProcessGroup)>,
+    running: Option<RunningNode>,
+}
+
+struct RunningNode {
+    child: Child,
+    /// Dropping it kills the node.
+    _group: ProcessGroup,
 }
 
 impl LocalCluster {
@@ -71,12 +77,10 @@ impl LocalCluster {
 
     /// Makes credentials in `dir`, and has the nodes require them and the clients use the `admin` token.
     pub fn secure(&mut self, dir: &Path) -> Result<()> {
-        let (names, hosts): (Vec<_>, Vec<_>) = self
-            .nodes
-            .iter()
-            .map(|node| (node.name.clone(), node.address.ip().to_string()))
-            .unzip();
-        latchq_node::credentials::init(dir, &names, &hosts[..1], false)?;
+        let names: Vec<_> = self.nodes.iter().map(|node| node.name.clone()).collect();
+        // All the nodes have the same IP address.
+        let hosts = [self.nodes[0].address.ip().to_string()];
+        latchq_node::credentials::init(dir, &names, &hosts[..], false)?;
         let read = |file| std::fs::read_to_string(dir.join(file)).map(Some);
         for node in &mut self.nodes {
             node.flags.extend(["--credentials".into(), dir.into()]);
@@ -103,25 +107,20 @@ impl LocalCluster {
 
     /// Starts every node that is not running, and waits until all follow one leader.
     pub async fn start(&mut self) -> Result<()> {
-        self.nodes
-            .iter_mut()
-            .filter(|node| node.running.is_none())
-            .try_for_each(LocalNode::start)?;
-        let clients: Vec<_> = self.nodes.iter().map(LocalNode::client).collect();
-        let formed = futures::future::join_all(clients.iter().map(async |client| {
-            let serves = |role| matches!(role, Role::Leader | Role::Follower);
-            while !client.status().await.is_ok_and(|status| {
-                status.leader.is_some()
-                    && status.nodes.len() >= clients.len()
-                    && status.nodes.iter().all(|node| serves(node.role()))
-            }) {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+        for node in &mut self.nodes {
+            if node.running.is_none() {
+                node.start()?;
             }
-        }));
+        }
+        let clients: Vec<_> = self.nodes.iter().map(LocalNode::client).collect();
+        let formed = futures::future::join_all(clients.iter().map(|client| wait_until_formed(client, clients.len())));
         tokio::select! {
             biased;
             ended = self.any_exit() => bail!("{}", ended?),
-            formed = tokio::time::timeout(FORMATION, formed) => formed.map(drop).context("the cluster did not form"),
+            formed = tokio::time::timeout(FORMATION_TIMEOUT, formed) => {
+                formed.context("the cluster did not form")?;
+                Ok(())
+            }
         }
     }
 
@@ -138,7 +137,8 @@ impl LocalCluster {
                 ))
             })
         });
-        futures::future::select_all(exits).await.0
+        let (first_exit, _, _) = futures::future::select_all(exits).await;
+        first_exit
     }
 
     /// Every node's client address, as `--server` takes them.
@@ -169,7 +169,7 @@ impl LocalCluster {
                 }
             }
         };
-        tokio::time::timeout(FORMATION, asking)
+        tokio::time::timeout(FORMATION_TIMEOUT, asking)
             .await
             .context("the cluster has no leader")?
     }
@@ -180,6 +180,23 @@ impl LocalCluster {
         futures::future::try_join_all(running.map(|node| node.end(Signal::SIGTERM)))
             .await
             .map(drop)
+    }
+}
+
+/// Waits until the client's node knows a leader and at least `count` nodes, all of which lead or follow.
+async fn wait_until_formed(client: &Client, count: usize) {
+    loop {
+        if let Ok(status) = client.status().await
+            && status.leader.is_some()
+            && status.nodes.len() >= count
+            && status
+                .nodes
+                .iter()
+                .all(|node| matches!(node.role(), Role::Leader | Role::Follower))
+        {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
@@ -216,7 +233,7 @@ impl LocalNode {
         let child = group
             .spawn(&mut command)
             .with_context(|| format!("cannot run {}", self.program.display()))?;
-        self.running = Some((child, group));
+        self.running = Some(RunningNode { child, _group: group });
         Ok(())
     }
 
@@ -226,26 +243,25 @@ impl LocalNode {
     }
 
     pub fn process_id(&self) -> Option<u32> {
-        self.running.as_ref()?.0.id()
+        self.running.as_ref()?.child.id()
     }
 
-    /// How it ended, if it has just been found to have.
+    /// How it ended, if it has. Only the first call after its end says so.
     pub fn try_exit(&mut self) -> Result<Option<ExitStatus>> {
-        let status = self
-            .running
-            .as_mut()
-            .map(|(child, _)| child.try_wait())
-            .transpose()?
-            .flatten();
-        self.running.take_if(|_| status.is_some());
+        let Some(running) = &mut self.running else {
+            return Ok(None);
+        };
+        let status = running.child.try_wait()?;
+        if status.is_some() {
+            self.running = None;
+        }
         Ok(status)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(nix::sys::signal::kill(
-            Pid::from_raw(self.process_id().context("the node is not running")? as i32),
-            signal,
-        )?)
+        let id = self.process_id().context("the node is not running")?;
+        nix::sys::signal::kill(Pid::from_raw(id as i32), signal)?;
+        Ok(())
     }
 
     /// Sends a signal, and waits for the node to exit.
@@ -255,13 +271,8 @@ impl LocalNode {
     }
 
     pub async fn exit(&mut self) -> Result<ExitStatus> {
-        let status = self
-            .running
-            .as_mut()
-            .context("the node is not running")?
-            .0
-            .wait()
-            .await?;
+        let running = self.running.as_mut().context("the node is not running")?;
+        let status = running.child.wait().await?;
         self.running = None;
         Ok(status)
     }

@@ -60,16 +60,12 @@ struct Global {
 impl Global {
     fn client(&self) -> anyhow::Result<Client> {
         let read = |file: &Option<PathBuf>| file.as_deref().map(latchq_node::read_text).transpose();
-        let token =
-            read(&self.token_file)?.or_else(|| std::env::var("LATCHQ_TOKEN").ok().filter(|token| !token.is_empty()));
-        Client::with_access(
-            &self.server,
-            &Access {
-                token,
-                ca: read(&self.ca_file)?,
-            },
-        )
-        .map_err(exit::usage)
+        let token_variable = || std::env::var("LATCHQ_TOKEN").ok().filter(|token| !token.is_empty());
+        let access = Access {
+            token: read(&self.token_file)?.or_else(token_variable),
+            ca: read(&self.ca_file)?,
+        };
+        Client::with_access(&self.server, &access).map_err(exit::usage)
     }
 }
 
@@ -129,11 +125,10 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { global, command } = Arguments::parse();
+    // A node starts its logs itself, because its config file may set their format.
     if !matches!(command, Command::Node(_)) {
-        logs::start(
-            global.log_format.unwrap_or_default(),
-            matches!(command, Command::Work(_)),
-        );
+        let is_service = matches!(command, Command::Work(_));
+        logs::start(global.log_format.unwrap_or_default(), is_service);
     }
     let result = match command {
         Command::Demo => demo::run().await,
@@ -158,5 +153,8 @@ async fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&global, arguments).await,
         Command::Completions(arguments) => completions::run(arguments),
     };
-    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => exit::report(&error),
+    }
 }

@@ -21,6 +21,7 @@ macro_rules! say {
     };
 }
 
+/// Prints a line of progress or advice on stderr. If nobody reads it, the command goes on.
 macro_rules! advise {
     ($($text:tt)*) => {
         _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*)))
@@ -42,10 +43,16 @@ impl crate::Global {
 
 /// Text from users, with whatever a terminal would act on written out as escapes.
 pub fn plain(text: &str) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] })
-        .collect()
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let changes_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || changes_direction {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
 }
 
 pub fn excerpt(text: &str) -> String {
@@ -60,9 +67,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     if table.is_empty() {
         advise!("{if_empty}")
     } else {

@@ -33,9 +33,9 @@ fn the_reference_is_current() {
         &mut page,
         program.get_arguments().filter(|argument| argument.is_global_set()),
     );
-    program
-        .get_subcommands_mut()
-        .for_each(|command| section(&mut page, command, "##"));
+    for command in program.get_subcommands_mut() {
+        section(&mut page, command, "##");
+    }
 
     if std::fs::read_to_string(PAGE).ok().as_ref() != Some(&page) {
         std::fs::write(PAGE, page).unwrap();
@@ -52,18 +52,18 @@ fn section(page: &mut String, command: &mut Command, level: &str) {
     )
     .unwrap();
     if command.has_subcommands() {
-        return command
-            .get_subcommands_mut()
-            .for_each(|command| section(page, command, "###"));
+        for subcommand in command.get_subcommands_mut() {
+            section(page, subcommand, "###");
+        }
+        return;
     }
     let usage = command.render_usage().to_string();
     writeln!(page, "\n```text\n{}\n```", usage.trim_start_matches("Usage: ")).unwrap();
     let own = |argument: &&Arg| !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
     options(page, command.get_arguments().filter(own));
-    command
-        .get_after_help()
-        .into_iter()
-        .for_each(|notes| writeln!(page, "\n```text\n{notes}\n```").unwrap());
+    if let Some(notes) = command.get_after_help() {
+        writeln!(page, "\n```text\n{notes}\n```").unwrap();
+    }
 }
 
 fn options<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
@@ -78,22 +78,16 @@ fn options<'a>(page: &mut String, arguments: impl Iterator<Item = &'a Arg>) {
                 .iter()
                 .map(|it| it.get_name().to_owned())
                 .collect();
-            meaning.extend(
-                (!choices.is_empty() && !choices.contains(&"true".to_owned()))
-                    .then(|| format!(" One of {}.", choices.join(", "))),
-            );
-            meaning.extend(
-                argument
-                    .get_default_values()
-                    .iter()
-                    .map(|it| format!(" Default: `{}`.", it.display())),
-            );
+            if !choices.is_empty() && !choices.contains(&"true".to_owned()) {
+                write!(meaning, " One of {}.", choices.join(", ")).unwrap();
+            }
+            for default in argument.get_default_values() {
+                write!(meaning, " Default: `{}`.", default.display()).unwrap();
+            }
         }
-        meaning.extend(
-            argument
-                .get_env()
-                .map(|variable| format!(" Or set `{}`.", variable.display())),
-        );
+        if let Some(variable) = argument.get_env() {
+            write!(meaning, " Or set `{}`.", variable.display()).unwrap();
+        }
         let [name, meaning] = [argument.to_string(), meaning].map(|cell| cell.trim().replace('|', "\\|"));
         writeln!(page, "| `{name}` | {meaning} |").unwrap();
     }

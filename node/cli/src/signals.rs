@@ -3,21 +3,23 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::exit::Exit;
 
 /// Ctrl-C and SIGTERM. From when this is made, they no longer end the process.
-pub struct Interrupts([Signal; 2]);
+pub struct Interrupts {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
 impl Interrupts {
     pub fn catch() -> std::io::Result<Interrupts> {
-        Ok(Interrupts([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
+        Ok(Interrupts {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
         }
     }
 

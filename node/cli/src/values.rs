@@ -11,7 +11,8 @@ use crate::exit::usage;
 pub fn duration(text: &str) -> Result<Duration, String> {
     let duration =
         humantime::parse_duration(text).map_err(|_| "write a duration with its unit, as in 500ms, 30s, 10m or 2h")?;
-    latchq_limits::check_duration("duration", duration).map(|()| duration)
+    latchq_limits::check_duration("duration", duration)?;
+    Ok(duration)
 }
 
 pub fn duration_ms(text: &str) -> Result<u64, String> {
@@ -29,20 +30,25 @@ pub fn count<N: std::str::FromStr>(text: &str) -> Result<N, String> {
         .map_err(|_| "write a whole number that is not too large".to_owned())
 }
 
-/// A limit, of which `none` is the API's zero. A zero of the user's might mean either "nothing" or "no limit".
+/// A limit, or `none`, which the API takes as zero. A typed zero is refused: it might mean "nothing" or "no limit".
 pub fn limit<T: Default + PartialEq>(
     parse: fn(&str) -> Result<T, String>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
-    move |text| match text {
-        "none" => Ok(T::default()),
-        text => Some(parse(text)?)
-            .filter(|value| *value != T::default())
-            .ok_or_else(|| "a limit cannot be zero; write none for no limit".to_owned()),
+    move |text| {
+        if text == "none" {
+            return Ok(T::default());
+        }
+        let value = parse(text)?;
+        if value == T::default() {
+            return Err("a limit cannot be zero; write none for no limit".to_owned());
+        }
+        Ok(value)
     }
 }
 
 pub fn rate(text: &str) -> Result<Rate, String> {
     let (count, period) = text.split_once('/').unwrap_or((text, "s"));
+    // A bare unit means one of it: 30/m is 30/1m.
     let period = duration_ms(period).or_else(|_| duration_ms(&format!("1{period}")));
     match (count.parse(), period) {
         (Ok(count @ 1..), Ok(per_ms @ 1..)) => Ok(Rate { count, per_ms }),
@@ -78,15 +84,14 @@ pub struct Targets {
 
 impl Targets {
     pub fn list(&self) -> anyhow::Result<Vec<Target>> {
-        let targets = self
-            .queues
-            .iter()
-            .map(Target::queue)
-            .chain(self.consumers.iter().map(Target::consumer));
-        let targets = targets
-            .chain(self.workers.iter().map(Target::worker))
-            .chain(self.latches.iter().map(Target::latch));
-        let targets: Vec<_> = targets.chain(self.cluster.then(Target::cluster)).collect();
+        let mut targets: Vec<Target> = Vec::new();
+        targets.extend(self.queues.iter().map(Target::queue));
+        targets.extend(self.consumers.iter().map(Target::consumer));
+        targets.extend(self.workers.iter().map(Target::worker));
+        targets.extend(self.latches.iter().map(Target::latch));
+        if self.cluster {
+            targets.push(Target::cluster());
+        }
         if targets.is_empty() {
             Err(usage(
                 "name a QUEUE, or give --consumer, --worker, --latch or --cluster",

@@ -22,19 +22,24 @@ pub async fn run(global: &Global, Arguments { file, consent }: Arguments) -> Res
     if file.exists() {
         consent.ask(format_args!("Replace {}?", file.display()))?;
     }
-    let (client, unwritable) = (global.client()?, || format!("cannot write {}", file.display()));
+    let client = global.client()?;
+    let unwritable = || format!("cannot write {}", file.display());
     let directory = file
         .parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."));
-    let (staged, progress) = (
-        tempfile::NamedTempFile::new_in(directory).with_context(unwritable)?,
-        byte_progress(0)?,
-    );
-    let show = |written, total| progress.update(|state| _ = (state.set_len(total), state.set_pos(written)));
-    Interrupts::catch()?
-        .unless(client.backup(tokio::fs::File::from_std(staged.reopen()?), show))
-        .await?;
+    let staged = tempfile::NamedTempFile::new_in(directory).with_context(unwritable)?;
+    let progress = byte_progress(0)?;
+    let show = |written, total| {
+        progress.update(|state| {
+            state.set_len(total);
+            state.set_pos(written);
+        })
+    };
+    let mut interrupts = Interrupts::catch()?;
+    let destination = tokio::fs::File::from_std(staged.reopen()?);
+    interrupts.unless(client.backup(destination, show)).await?;
+
     staged.as_file().sync_all().with_context(unwritable)?;
     latchq_node::check_backup(BufReader::new(staged.reopen()?), None).context("the backup did not arrive whole")?;
     let bytes = staged.persist(&file).with_context(unwritable)?.metadata()?.len();

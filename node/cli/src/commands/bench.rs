@@ -30,10 +30,15 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let messages = arguments
         .messages
         .unwrap_or(((1 << 30) / arguments.size.max(1)).min(2_000_000));
-    let (client, queue) = (global.client()?, format!("bench-{:08x}", rand::random::<u32>()));
-    let (mut interrupts, handled) = (Interrupts::catch()?, Arc::new(AtomicU64::new(0)));
+    let client = global.client()?;
+    let queue = format!("bench-{:08x}", rand::random::<u32>());
+    let mut interrupts = Interrupts::catch()?;
+    let handled = Arc::new(AtomicU64::new(0));
     let counter = handled.clone();
-    let count = move |_: Delivery| std::future::ready(_ = counter.fetch_add(1, Relaxed));
+    let count = move |_: Delivery| {
+        counter.fetch_add(1, Relaxed);
+        std::future::ready(())
+    };
     let worker = client.worker().handle(&queue, count).start().await?;
 
     let started = Instant::now();
@@ -41,16 +46,16 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let abort = publishing.abort_handle();
     let measuring = async {
         publishing.await??;
-        settled(&client, &queue, messages)
-            .await
-            .map(|()| started.elapsed().as_secs_f64())
+        settled(&client, &queue, messages).await?;
+        anyhow::Ok(started.elapsed().as_secs_f64())
     };
     let measured = interrupts.unless(measuring).await;
     abort.abort();
     worker.stop().await?;
     client.delete_queue(&queue).await?.finish(|_| {}).await?;
 
-    let (seconds, handled) = (measured?, handled.load(Relaxed));
+    let seconds = measured?;
+    let handled = handled.load(Relaxed);
     ensure!(
         handled >= messages,
         "only {handled} of {messages} messages were handled"

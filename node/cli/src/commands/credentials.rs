@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::Global;
 use crate::output::{Consent, advise, or_dash, say, table};
 
-const SPREAD: &str = "Copy tokens.json to every node that has its own directory; each reloads it within a second.";
+const COPY_ADVICE: &str = "Copy tokens.json to every node that has its own directory; each reloads it within a second.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -56,7 +56,9 @@ pub fn run(global: &Global, command: Command) -> Result<()> {
         } => {
             let written = credentials::init(&dir, &nodes, &hosts, renew)?;
             global.print(&json!({ "written": written }), || {
-                written.iter().for_each(|path| say!("wrote {}", path.display()))
+                for path in &written {
+                    say!("wrote {}", path.display());
+                }
             })?;
             if written.is_empty() {
                 advise!(
@@ -78,13 +80,13 @@ pub fn run(global: &Global, command: Command) -> Result<()> {
         } => {
             let path = credentials::add_token(&dir, &name, &roles, &prefixes)?;
             global.print(&json!({ "written": [path] }), || say!("wrote {}", path.display()))?;
-            advise!("{SPREAD}");
+            advise!("{COPY_ADVICE}");
         }
         Command::Revoke { dir, name, consent } => {
             consent.ask(format_args!("Revoke token {name}?"))?;
             credentials::revoke_token(&dir, &name)?;
             global.print(&json!({ "revoked": name }), || say!("revoked {name}"))?;
-            advise!("{SPREAD}");
+            advise!("{COPY_ADVICE}");
         }
         Command::List { dir } => {
             let tokens = credentials::tokens(&dir)?;
@@ -93,7 +95,7 @@ pub fn run(global: &Global, command: Command) -> Result<()> {
                 [
                     token.name.clone(),
                     roles.join(", "),
-                    or_dash(token.prefixes.first().map(|_| token.prefixes.join(", "))),
+                    or_dash((!token.prefixes.is_empty()).then(|| token.prefixes.join(", "))),
                 ]
             });
             let json: Vec<_> = tokens

@@ -83,13 +83,8 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
         }
         Command::List { which, after } => list(global, &client, &which, after).await,
         Command::Redrive { which, rate } => {
-            finish_job(
-                global,
-                client.redrive(&which.queue, which.filter(), rate).await?,
-                "redrove",
-                "dead letter",
-            )
-            .await
+            let job = client.redrive(&which.queue, which.filter(), rate).await?;
+            finish_job(global, job, "redrove", "dead letter").await
         }
         Command::Purge { which, consent } => {
             let dead = counted(client.queue(&which.queue).await?.dead, "dead letter");
@@ -99,30 +94,24 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
                 "those that match, of the"
             };
             consent.ask(format_args!("Remove {share} {dead} in {}?", which.queue))?;
-            finish_job(
-                global,
-                client.purge_dead(&which.queue, which.filter()).await?,
-                "purged",
-                "dead letter",
-            )
-            .await
+            let job = client.purge_dead(&which.queue, which.filter()).await?;
+            finish_job(global, job, "purged", "dead letter").await
         }
     }
 }
 
 async fn list(global: &Global, client: &Client, which: &Which, after: u64) -> Result<()> {
-    let (mut letters, mut next, limit) = (Vec::new(), Some(after), which.limit.unwrap_or(LISTED_BY_DEFAULT));
-    while let Some(after) = next.filter(|_| (letters.len() as u64) < limit) {
-        let page = client
-            .dead_letters(
-                &which.queue,
-                DeadFilter {
-                    limit: Some(limit - letters.len() as u64),
-                    ..which.filter()
-                },
-                after,
-            )
-            .await?;
+    let limit = which.limit.unwrap_or(LISTED_BY_DEFAULT);
+    let mut letters = Vec::new();
+    let mut next = Some(after);
+    while let Some(after) = next
+        && (letters.len() as u64) < limit
+    {
+        let filter = DeadFilter {
+            limit: Some(limit - letters.len() as u64),
+            ..which.filter()
+        };
+        let page = client.dead_letters(&which.queue, filter, after).await?;
         letters.extend(page.messages);
         next = page.next_after_id;
     }

@@ -26,6 +26,18 @@ struct Seen {
     handled: HashSet<u64>,
 }
 
+impl Seen {
+    fn note_start(&mut self) {
+        self.started += 1;
+        self.running += 1;
+    }
+
+    fn note_end(&mut self, id: u64) {
+        self.running -= 1;
+        self.handled.insert(id);
+    }
+}
+
 struct Demo {
     client: Client,
     seen: Arc<Mutex<Seen>>,
@@ -120,11 +132,9 @@ impl Demo {
         let bill = move |order: Delivery| {
             let seen = seen.clone();
             async move {
-                let record = |change: &dyn Fn(&mut Seen)| change(&mut seen.lock().expect("no handler panics"));
-                record(&|seen| (seen.started, seen.running) = (seen.started + 1, seen.running + 1));
+                seen.lock().expect("no handler panics").note_start();
                 sleep(HANDLER_TIME).await;
-                record(&|seen| seen.running -= 1);
-                record(&|seen| _ = seen.handled.insert(order.id));
+                seen.lock().expect("no handler panics").note_end(order.id);
             }
         };
         self.client
@@ -138,9 +148,9 @@ impl Demo {
 
     async fn publish(&mut self, count: usize) -> Result<()> {
         let orders = self.published + 1..=self.published + count;
-        self.published += try_join_all(orders.map(|order| self.client.publish(QUEUE, format!("order {order}"))))
-            .await?
-            .len();
+        let publishes = orders.map(|order| self.client.publish(QUEUE, format!("order {order}")));
+        try_join_all(publishes).await?;
+        self.published += count;
         say!("   {count} messages are published and confirmed.");
         Ok(())
     }
@@ -148,10 +158,8 @@ impl Demo {
     async fn show_that_nothing_starts(&self) -> Result<()> {
         let before = self.with_seen(|seen| seen.started);
         sleep(WATCH).await;
-        let (started, queue) = (
-            self.with_seen(|seen| seen.started) - before,
-            self.client.queue(QUEUE).await?,
-        );
+        let started = self.with_seen(|seen| seen.started) - before;
+        let queue = self.client.queue(QUEUE).await?;
         say!(
             "   In a second, {started} handlers started. {} messages wait, blocked by {}.",
             queue.ready,

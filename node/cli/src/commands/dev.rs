@@ -36,12 +36,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     );
     for node in &mut cluster.nodes {
         node.log = None;
-        node.flags.extend(
-            arguments
-                .config
-                .iter()
-                .flat_map(|file| ["--config".into(), file.into()]),
-        );
+        if let Some(file) = &arguments.config {
+            node.flags.push("--config".into());
+            node.flags.push(file.into());
+        }
     }
     interrupts.unless(cluster.start()).await?;
     advise!(

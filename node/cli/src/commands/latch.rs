@@ -115,13 +115,8 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
             parties,
             open_after,
         } => {
-            client
-                .create_latch(
-                    &latch,
-                    &parties.iter().map(|party| party.trim()).collect::<Vec<_>>(),
-                    open_after,
-                )
-                .await?
+            let parties: Vec<_> = parties.iter().map(|party| party.trim()).collect();
+            client.create_latch(&latch, &parties, open_after).await?
         }
         Command::Open { latch, .. } => {
             let is_named = latch.is_some();
@@ -157,15 +152,15 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
 }
 
 async fn wait(global: &Global, client: &Client, target: Target, timeout: Option<Duration>) -> Result<()> {
-    let open = client.latch(target.clone()).await?.open
-        || match timeout.unwrap_or(Duration::MAX) {
-            Duration::ZERO => false,
-            timeout => tokio::time::timeout(timeout, client.wait_until_open(target.clone()))
-                .await
-                .ok()
-                .transpose()?
-                .is_some(),
-        };
+    let mut open = client.latch(target.clone()).await?.open;
+    let timeout = timeout.unwrap_or(Duration::MAX);
+    if !open && !timeout.is_zero() {
+        let waited = tokio::time::timeout(timeout, client.wait_until_open(target.clone())).await;
+        if let Ok(opened) = waited {
+            opened?;
+            open = true;
+        }
+    }
     global.print(&json!({ "target": target, "open": open }), || {
         say!("{target} is {}", state(open))
     })?;

@@ -76,13 +76,12 @@ pub struct Arguments {
 }
 
 pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
-    let (mut interrupts, mut hangups) = (Interrupts::catch()?, signal(SignalKind::hangup())?);
-    let file = arguments
-        .config
-        .as_deref()
-        .map(ConfigFile::read)
-        .transpose()?
-        .unwrap_or_default();
+    let mut interrupts = Interrupts::catch()?;
+    let mut hangups = signal(SignalKind::hangup())?;
+    let file = match arguments.config.as_deref() {
+        Some(path) => ConfigFile::read(path)?,
+        None => ConfigFile::default(),
+    };
     crate::logs::start(global.log_format.or(file.log_format()).unwrap_or_default(), true);
     let mut config = file.node(arguments.name, arguments.dir).map_err(usage)?;
     config.listen = arguments.listen.unwrap_or(config.listen);
@@ -97,14 +96,7 @@ pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
     config.election_timeout = arguments.election_timeout.unwrap_or(config.election_timeout);
     config.log_keep = arguments.log_keep.unwrap_or(config.log_keep);
 
-    // The usual soft limit of 1,024 descriptors is far below the limit on connections.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(
-        Resource::RLIMIT_NOFILE,
-        most_files.min(4 * latchq_limits::MAX_CONNECTIONS as u64),
-        most_files,
-    )?;
-
+    raise_open_file_limit()?;
     let mut node = interrupts.unless(Node::start(config)).await?;
     if let Err(error) = host(&mut node, &file).await {
         node.stop().await?;
@@ -124,14 +116,23 @@ pub async fn run(global: &crate::Global, arguments: Arguments) -> Result<()> {
     interrupts.unless(node.stop()).await
 }
 
-async fn reload(node: &mut Node, path: Option<&Path>) -> Result<()> {
-    host(
-        node,
-        &ConfigFile::read(path.ok_or_else(|| anyhow::anyhow!("the node has no --config"))?)?,
-    )
-    .await
+/// The usual soft limit of 1,024 descriptors is far below the limit on connections.
+fn raise_open_file_limit() -> Result<()> {
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let soft_limit = hard_limit.min(4 * latchq_limits::MAX_CONNECTIONS as u64);
+    setrlimit(Resource::RLIMIT_NOFILE, soft_limit, hard_limit)?;
+    Ok(())
 }
 
+async fn reload(node: &mut Node, path: Option<&Path>) -> Result<()> {
+    let Some(path) = path else {
+        anyhow::bail!("the node has no --config");
+    };
+    let file = ConfigFile::read(path)?;
+    host(node, &file).await
+}
+
+/// Makes the node's own pool run the file's handlers.
 async fn host(node: &mut Node, file: &ConfigFile) -> Result<()> {
     match file.pool(node.worker())? {
         Some(pool) => node.host(pool).await?,

@@ -51,24 +51,36 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
-    let (targets, mut interrupts) = (arguments.targets.list()?, Interrupts::catch()?);
-    let mut pause = arguments
-        .hold
-        .iter()
-        .fold(global.client()?.pause(targets.clone()), Pause::hold);
-    pause = arguments.reason.iter().fold(pause, Pause::reason);
-    pause = arguments.lasts.into_iter().fold(pause, Pause::lasts);
-    pause = arguments.timeout.into_iter().fold(pause, Pause::timeout);
-    pause = if arguments.allow_lost {
-        pause.allow_lost()
-    } else {
-        pause
-    };
-    if let Some(program) = arguments.command.first() {
-        which::which(program).with_context(|| format!("cannot run {program:?}, so nothing was paused"))?;
-        pause = pause.own_hold();
+impl Arguments {
+    /// Applies the flags to a pause that has not been taken yet.
+    fn configure(&self, mut pause: Pause) -> Result<Pause> {
+        if let Some(hold) = &self.hold {
+            pause = pause.hold(hold);
+        }
+        if let Some(reason) = &self.reason {
+            pause = pause.reason(reason);
+        }
+        if let Some(lasts) = self.lasts {
+            pause = pause.lasts(lasts);
+        }
+        if let Some(timeout) = self.timeout {
+            pause = pause.timeout(timeout);
+        }
+        if self.allow_lost {
+            pause = pause.allow_lost();
+        }
+        if let Some(program) = self.command.first() {
+            which::which(program).with_context(|| format!("cannot run {program:?}, so nothing was paused"))?;
+            pause = pause.own_hold();
+        }
+        Ok(pause)
     }
+}
+
+pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
+    let targets = arguments.targets.list()?;
+    let mut interrupts = Interrupts::catch()?;
+    let pause = arguments.configure(global.client()?.pause(targets.clone()))?;
     let hold = pause.hold_name().to_owned();
     let release = format!(
         "latchq resume {} --hold {hold}",
@@ -99,7 +111,11 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     };
     result.inspect_err(|error| {
         if !matches!(error.downcast_ref(), Some(Error::HoldLost(_))) || targets.len() > 1 {
-            let timer = arguments.lasts.map(|_| " until its timer ends").unwrap_or_default();
+            let timer = if arguments.lasts.is_some() {
+                " until its timer ends"
+            } else {
+                ""
+            };
             advise!("The hold is kept{timer}. To release it: {release}");
         }
     })
@@ -139,7 +155,9 @@ impl Pausing<'_> {
             let text = format!("waiting for {}", running(drain, SHOWN));
             if !display.is_hidden() {
                 display.set_message(text);
-            } else if display.elapsed() >= QUIET && logged.replace(drain.in_flight) != Some(drain.in_flight) {
+            } else if display.elapsed() >= QUIET && logged != Some(drain.in_flight) {
+                // With no terminal to redraw, there is a line for each change of the count.
+                logged = Some(drain.in_flight);
                 advise!("{text}");
             }
         });
@@ -147,19 +165,7 @@ impl Pausing<'_> {
         drop(display);
         if let Ok(drain) | Err(Error::DrainTimedOut(drain) | Error::HandlersLost(drain)) = drained.clone().map(Box::new)
         {
-            if drain.in_flight > 0 {
-                advise!("still running: {}", running(&drain, usize::MAX));
-            }
-            for loss in &drain.losses {
-                let messages = counted(loss.deliveries.into(), "message");
-                advise!(
-                    "lost sight of worker {} at {}, with {messages} of {} in consumer {}",
-                    loss.worker,
-                    moment(loss.at_unix_ms),
-                    loss.queue,
-                    loss.consumer
-                );
-            }
+            advise_of_unfinished(&drain);
             if let Err(Error::HandlersLost(_)) = drained {
                 advise!("If you know that those handlers have ended, add --allow-lost.");
             }
@@ -183,14 +189,31 @@ impl Pausing<'_> {
             .await
             .context("the command succeeded, but its hold could not be released")?;
         // stdout belongs to the command.
-        released
-            .latches
-            .iter()
-            .for_each(|latch| advise!("{}", resume::describe(latch, true)));
+        for latch in &released.latches {
+            advise!("{}", resume::describe(latch, true));
+        }
         Ok(())
     }
 }
 
+/// Lists the handlers that still run, and the workers that were lost with theirs.
+fn advise_of_unfinished(drain: &Drain) {
+    if drain.in_flight > 0 {
+        advise!("still running: {}", running(drain, usize::MAX));
+    }
+    for loss in &drain.losses {
+        let messages = counted(loss.deliveries.into(), "message");
+        advise!(
+            "lost sight of worker {} at {}, with {messages} of {} in consumer {}",
+            loss.worker,
+            moment(loss.at_unix_ms),
+            loss.queue,
+            loss.consumer
+        );
+    }
+}
+
+/// The count of messages in flight, and a line for each of the first `most`.
 fn running(drain: &Drain, most: usize) -> String {
     let mut text = counted(drain.in_flight, "message");
     for each in drain.running.iter().take(most) {
@@ -212,7 +235,11 @@ async fn run_command(words: &[OsString], timed: bool, interrupts: &mut Interrupt
     command.args(&words[1..]).kill_on_drop(true);
     // A group of its own lets its children be stopped too, but costs it the terminal. A timed hold needs the group.
     let interactive = std::io::stdin().is_terminal();
-    let group = (timed || !interactive).then(ProcessGroup::new).transpose()?;
+    let group = if timed || !interactive {
+        Some(ProcessGroup::new()?)
+    } else {
+        None
+    };
     let child = match &group {
         Some(group) if interactive => group.spawn(command.stdin(Stdio::null())),
         Some(group) => group.spawn(&mut command),
@@ -225,15 +252,18 @@ async fn run_command(words: &[OsString], timed: bool, interrupts: &mut Interrupt
         () = interrupts.next() => {
             // It may have a transaction to roll back, so it is asked first.
             advise!("stopping the command; a second signal kills it");
-            match (&group, child.id()) {
-                (Some(group), _) => group.signal(Signal::SIGTERM),
-                (None, id) => id.into_iter().for_each(|id| _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM)),
+            if let Some(group) = &group {
+                group.signal(Signal::SIGTERM);
+            } else if let Some(id) = child.id() {
+                let _ = kill(Pid::from_raw(id as i32), Signal::SIGTERM);
             }
             interrupts.unless(child.wait()).await?;
             return Err(Exit::Interrupted.because("interrupted"));
         }
     };
-    group.into_iter().for_each(ProcessGroup::release);
+    if let Some(group) = group {
+        group.release();
+    }
     if status.success() {
         Ok(())
     } else {

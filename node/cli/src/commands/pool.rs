@@ -46,7 +46,7 @@ pub async fn run(global: &Global, command: Command) -> Result<()> {
     else {
         return list(global, client.pools().await?.into_iter().map(PoolRow::from).collect());
     };
-    if (min, max, idle_timeout, reset) == (None, None, None, false) {
+    if min.is_none() && max.is_none() && idle_timeout.is_none() && !reset {
         return Err(usage("give --min, --max, --idle-timeout or --reset"));
     }
     let change = PoolOverride {
@@ -127,7 +127,8 @@ enum Source {
 
 impl Figures {
     fn new(used: Option<PoolUse>, set: Option<PoolOverride>, limits: Option<PoolLimits>, is_handler: bool) -> Figures {
-        let (used, set) = (used.unwrap_or_default(), set.unwrap_or_default());
+        let used = used.unwrap_or_default();
+        let set = set.unwrap_or_default();
         let PoolLimits {
             min,
             max,
@@ -136,10 +137,14 @@ impl Figures {
         let has_own_max = used
             .configured
             .is_none_or(|own| own.max != latchq_limits::MAX_POOL_SIZE);
-        let source = |is_set: bool, inherits: bool| match is_set {
-            true => Source::PoolSet,
-            false if is_handler && inherits => Source::Pool,
-            false => Source::Worker,
+        let source = |is_set: bool, inherits: bool| {
+            if is_set {
+                Source::PoolSet
+            } else if is_handler && inherits {
+                Source::Pool
+            } else {
+                Source::Worker
+            }
         };
         Figures {
             size: used.size,
@@ -218,18 +223,14 @@ impl From<Pool> for PoolRow {
 }
 
 fn list(global: &Global, pools: Vec<PoolRow>) -> Result<()> {
-    let rows = pools.iter().flat_map(|pool| {
-        let handlers = pool
-            .handlers
-            .iter()
-            .map(|handler| handler.figures.cells(format!("  {}", handler.consumer)));
-        std::iter::once(pool.figures.cells(format!(
-            "{}{}",
-            pool.name,
-            if pool.attached { "" } else { " (detached)" }
-        )))
-        .chain(handlers)
-    });
+    let mut rows = Vec::new();
+    for pool in &pools {
+        let detached = if pool.attached { "" } else { " (detached)" };
+        rows.push(pool.figures.cells(format!("{}{detached}", pool.name)));
+        for handler in &pool.handlers {
+            rows.push(handler.figures.cells(format!("  {}", handler.consumer)));
+        }
+    }
     let header = [
         "POOL",
         "SIZE",
@@ -253,10 +254,10 @@ fn list(global: &Global, pools: Vec<PoolRow>) -> Result<()> {
         if !pools.is_empty() {
             advise!("A limit with * is from `pool set`; the others are the worker's own.");
         }
-        pools.iter().for_each(|pool| {
-            pool.warning
-                .iter()
-                .for_each(|warning| advise!("{}: {warning}", pool.name))
-        });
+        for pool in &pools {
+            if let Some(warning) = &pool.warning {
+                advise!("{}: {warning}", pool.name);
+            }
+        }
     })
 }

@@ -1,6 +1,5 @@
 use std::fs::File;
 use std::io::Read;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -57,22 +56,34 @@ pub struct Arguments {
     priority: Option<u8>,
 }
 
+impl Arguments {
+    /// A message with everything that the flags say, but for its body and its dedup id.
+    fn template(&self) -> Message {
+        let mut message = Message::default();
+        for (name, value) in &self.headers {
+            message = message.header(name, value);
+        }
+        message = message
+            .key(self.key.clone().unwrap_or_default())
+            .delay(self.delay.unwrap_or_default())
+            .ttl(self.ttl.unwrap_or_default());
+        if let Some(priority) = self.priority {
+            message = message.priority(priority);
+        }
+        message
+    }
+}
+
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
+    // With --topic there is no QUEUE, so the first word, which clap takes for the queue, is the body.
     let (to, body) = match (&arguments.topic, &arguments.queue, &arguments.body) {
         (None, Some(queue), body) => (Destination::Queue(queue), body),
         (Some(topic), body, None) => (Destination::Topic(topic), body),
         _ => return Err(usage("name either a QUEUE or a --topic")),
     };
-    let mut message = arguments
-        .headers
-        .iter()
-        .fold(Message::default(), |message, (name, value)| message.header(name, value));
-    message = message
-        .key(arguments.key.clone().unwrap_or_default())
-        .delay(arguments.delay.unwrap_or_default())
-        .ttl(arguments.ttl.unwrap_or_default());
-    message = arguments.priority.into_iter().fold(message, Message::priority);
-    let (client, dedup_id) = (global.client()?, arguments.dedup_id.as_deref());
+    let message = arguments.template();
+    let client = global.client()?;
+    let dedup_id = arguments.dedup_id.as_deref();
 
     let body = match (body.as_deref(), &arguments.file, &arguments.lines) {
         (Some("-"), None, None) => read_body(Path::new("-"))?,
@@ -85,39 +96,45 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         .publish(to, message.body(body).dedup_id(dedup_id.unwrap_or_default()))
         .await?;
     note_new_queue(to, &receipt);
-    global.print(
-        &json!({ "id": receipt.id, "duplicate": receipt.duplicate, "created": receipt.created_queue }),
-        || {
-            say!(
-                "{} message {}",
-                if receipt.duplicate { "duplicate of" } else { "published" },
-                receipt.id
-            );
-        },
-    )
+    let report = json!({ "id": receipt.id, "duplicate": receipt.duplicate, "created": receipt.created_queue });
+    let verb = if receipt.duplicate { "duplicate of" } else { "published" };
+    global.print(&report, || say!("{verb} message {}", receipt.id))
 }
 
 fn note_new_queue(to: Destination<'_>, receipt: &Receipt) {
-    if let (Destination::Queue(queue), true) = (to, receipt.created_queue) {
+    if receipt.created_queue
+        && let Destination::Queue(queue) = to
+    {
         advise!("created queue {queue}");
     }
 }
 
-/// The input, and its size if that is known.
-fn open(path: &Path) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
+struct Input {
+    reader: Box<dyn Read + Send>,
+    /// Only a regular file's is known.
+    size: Option<u64>,
+}
+
+fn open(path: &Path) -> Result<Input> {
     if path == "-" {
-        return Ok((Box::new(std::io::stdin()), None));
+        return Ok(Input {
+            reader: Box::new(std::io::stdin()),
+            size: None,
+        });
     }
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let metadata = file.metadata()?;
     ensure!(!metadata.is_dir(), "{} is a directory", path.display());
-    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+    Ok(Input {
+        reader: Box::new(file),
+        size: metadata.is_file().then_some(metadata.len()),
+    })
 }
 
 fn read_body(path: &Path) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     open(path)?
-        .0
+        .reader
         .take(limits::MAX_BODY_BYTES as u64 + 1)
         .read_to_end(&mut body)?;
     ensure!(
@@ -134,10 +151,17 @@ enum Fate {
     NotPublished,
 }
 
+/// Consecutive lines that met the same fate.
+struct Stretch {
+    fate: Fate,
+    first: u64,
+    last: u64,
+}
+
 /// What became of the lines that were sent.
 #[derive(Default)]
 struct Tally {
-    stretches: Vec<(Fate, RangeInclusive<u64>)>,
+    stretches: Vec<Stretch>,
     published: u64,
     duplicates: u64,
     first_error: Option<anyhow::Error>,
@@ -151,25 +175,29 @@ impl Tally {
             Err(_) => Fate::NotPublished,
         };
         match self.stretches.last_mut() {
-            Some((last, lines)) if *last == fate => *lines = *lines.start()..=line,
-            _ => self.stretches.push((fate, line..=line)),
+            Some(stretch) if stretch.fate == fate => stretch.last = line,
+            _ => self.stretches.push(Stretch {
+                fate,
+                first: line,
+                last: line,
+            }),
         }
         match result {
             Ok(Receipt { duplicate: true, .. }) => self.duplicates += 1,
             Ok(_) => self.published += 1,
-            Err(error) => {
-                _ = self
-                    .first_error
-                    .get_or_insert_with(|| anyhow::Error::new(error).context(format!("line {line}")))
+            Err(error) if self.first_error.is_none() => {
+                self.first_error = Some(anyhow::Error::new(error).context(format!("line {line}")));
             }
+            Err(_) => {}
         }
     }
 
+    /// The first and last line of each stretch with this fate.
     fn lines(&self, wanted: Fate) -> Vec<[u64; 2]> {
         self.stretches
             .iter()
-            .filter(|(fate, _)| *fate == wanted)
-            .map(|(_, lines)| [*lines.start(), *lines.end()])
+            .filter(|stretch| stretch.fate == wanted)
+            .map(|stretch| [stretch.first, stretch.last])
             .collect()
     }
 
@@ -183,6 +211,7 @@ impl Tally {
     }
 }
 
+/// Sends lines while it waits for the confirmations of earlier ones. The first failure stops the sending.
 async fn publish_lines(
     global: &Global,
     client: &Client,
@@ -191,24 +220,28 @@ async fn publish_lines(
     template: Message,
     dedup_id: Option<&str>,
 ) -> Result<()> {
-    let (source, size) = open(path)?;
+    let Input { reader, size } = open(path)?;
     let style = if size.is_some() {
         "{bar:30} {percent}% {msg}"
     } else {
         "{spinner} {msg}"
     };
     let progress = ProgressBar::new(size.unwrap_or(0)).with_style(ProgressStyle::with_template(style)?);
-    let (mut batches, mut interrupts) = (lines::read(progress.wrap_read(source)), Interrupts::catch()?);
+    let mut batches = lines::read(progress.wrap_read(reader));
+    let mut interrupts = Interrupts::catch()?;
     let (sent, mut unconfirmed) = mpsc::channel(UNCONFIRMED_BATCHES);
-    let (failed, mut tally) = (CancellationToken::new(), Tally::default());
+    let failed = CancellationToken::new();
+    let mut tally = Tally::default();
 
     let sending = async {
+        // Owning the sender closes the channel when this block ends, which lets `confirming` end too.
         let sent = sent;
-        while let Some(batch) = interrupts
-            .unless(failed.run_until_cancelled(batches.recv()).map(anyhow::Ok))
-            .await?
-            .flatten()
-        {
+        loop {
+            let next_batch = failed.run_until_cancelled(batches.recv()).map(anyhow::Ok);
+            // There is none once a line has failed, or the input has ended.
+            let Some(batch) = interrupts.unless(next_batch).await?.flatten() else {
+                break;
+            };
             let mut confirmations = Vec::new();
             for line in batch? {
                 let message = template
@@ -244,12 +277,16 @@ async fn publish_lines(
     let (read, ()) = tokio::join!(sending, confirming);
     progress.finish_and_clear();
 
-    let (confirmed, unknown) = (tally.lines(Fate::Confirmed), tally.lines(Fate::Unknown));
+    report_lines(global, tally, read, dedup_id.is_some())
+}
+
+/// Prints the counts. After a failure, of a publish or of the `read`, it also says which lines were published.
+fn report_lines(global: &Global, mut tally: Tally, read: Result<()>, has_dedup_id: bool) -> Result<()> {
     let summary = json!({
         "published": tally.published,
         "duplicates": tally.duplicates,
-        "confirmed_lines": confirmed,
-        "unknown_lines": unknown,
+        "confirmed_lines": tally.lines(Fate::Confirmed),
+        "unknown_lines": tally.lines(Fate::Unknown),
     });
     global.print(&summary, || {
         let duplicates = if tally.duplicates > 0 {
@@ -271,7 +308,7 @@ async fn publish_lines(
     }
     advise!(
         "no other line was published{}",
-        if dedup_id.is_some() {
+        if has_dedup_id {
             "; a rerun within the queue's dedup window repeats none"
         } else {
             ""

@@ -50,7 +50,9 @@ impl Printer {
         } else {
             [&message.body[..], b"\n"].concat()
         };
-        self.failure = self.failure.take().or_else(|| std::io::stdout().write_all(&text).err());
+        if self.failure.is_none() {
+            self.failure = std::io::stdout().write_all(&text).err();
+        }
         if self.failure.is_some() {
             return Outcome::give_back();
         }
@@ -67,14 +69,18 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
         printed: 0,
         failure: None,
     };
-    let shared = Arc::new((Mutex::new(printer), Notify::new()));
-    let (printer, failed) = &*shared.clone();
-    let print = move |message: Delivery| {
-        let outcome = shared.0.lock().expect("printing does not panic").print(&message);
-        if outcome != Outcome::DONE {
-            shared.1.notify_one();
+    let printer = Arc::new(Mutex::new(printer));
+    let failed = Arc::new(Notify::new());
+    let print = {
+        let printer = printer.clone();
+        let failed = failed.clone();
+        move |message: Delivery| {
+            let outcome = printer.lock().expect("printing does not panic").print(&message);
+            if outcome != Outcome::DONE {
+                failed.notify_one();
+            }
+            outcome
         }
-        outcome
     };
     let worker = global
         .client()?
@@ -96,11 +102,9 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let stopped = interrupts.unless(worker.stop()).await;
 
     let mut printer = printer.lock().expect("printing does not panic");
-    printer
-        .failure
-        .take()
-        .map_or(Ok(()), Err)
-        .context("cannot write to stdout")?;
+    if let Some(failure) = printer.failure.take() {
+        return Err(failure).context("cannot write to stdout");
+    }
     if global.json {
         say!("{}", if printer.printed == 0 { "[]" } else { "]" });
     }

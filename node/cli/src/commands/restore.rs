@@ -27,11 +27,8 @@ pub async fn run(global: &Global, Arguments { source, dir }: Arguments) -> Resul
         "that had not reached this survivor"
     } else {
         let file = File::open(&source).with_context(failed)?;
-        latchq_node::restore_backup(
-            BufReader::new(byte_progress(file.metadata()?.len())?.wrap_read(file)),
-            &dir,
-        )
-        .with_context(failed)?;
+        let progress = byte_progress(file.metadata()?.len())?;
+        latchq_node::restore_backup(BufReader::new(progress.wrap_read(file)), &dir).with_context(failed)?;
         "after the backup"
     };
     global.print(&json!({ "dir": dir }), || say!("restored into {}", dir.display()))?;

@@ -18,10 +18,9 @@ pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let holds: Vec<_> = arguments.holds.iter().map(String::as_str).collect();
     let resumed = global.client()?.resume(arguments.targets.list()?, &holds).await?;
     global.print(&resumed.latches, || {
-        resumed
-            .latches
-            .iter()
-            .for_each(|latch| say!("{}", describe(latch, resumed.changed)))
+        for latch in &resumed.latches {
+            say!("{}", describe(latch, resumed.changed));
+        }
     })
 }
 

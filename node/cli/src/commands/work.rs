@@ -53,36 +53,44 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+impl Arguments {
+    fn subscription(&self) -> Subscription {
+        let mut subscription = Subscription::new(&self.queue);
+        for latch in &self.latches {
+            subscription = subscription.latch(latch);
+        }
+        if let Some(consumer) = &self.consumer {
+            subscription = subscription.consumer(consumer);
+        }
+        // `--timeout none` is parsed as zero.
+        if let Some(timeout) = self.timeout
+            && !timeout.is_zero()
+        {
+            subscription = subscription.timeout(timeout);
+        }
+        subscription
+    }
+}
+
 pub async fn run(global: &Global, arguments: Arguments) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    let mut subscription = arguments
-        .latches
-        .iter()
-        .fold(Subscription::new(&arguments.queue), Subscription::latch);
-    subscription = arguments.consumer.iter().fold(subscription, Subscription::consumer);
-    subscription = arguments
-        .timeout
-        .into_iter()
-        .filter(|timeout| !timeout.is_zero())
-        .fold(subscription, Subscription::timeout);
-
     let client = global.client()?;
-    let mut worker = arguments.name.iter().fold(client.worker(), WorkerBuilder::name);
+    let mut worker = client.worker();
+    if let Some(name) = &arguments.name {
+        worker = worker.name(name);
+    }
     worker = worker
         .min(arguments.min)
         .max(arguments.max)
         .idle_timeout(arguments.idle_timeout)
         .lease(arguments.lease)
         .grace(arguments.grace);
-    worker = match arguments.resident {
-        true => worker.handle_with(
-            subscription,
-            Resident::new(&arguments.command).map_err(anyhow::Error::msg)?,
-        ),
-        false => worker.handle_with(
-            subscription,
-            Command::new(&arguments.command).map_err(anyhow::Error::msg)?,
-        ),
+    worker = if arguments.resident {
+        let handler = Resident::new(&arguments.command).map_err(anyhow::Error::msg)?;
+        worker.handle_with(arguments.subscription(), handler)
+    } else {
+        let handler = Command::new(&arguments.command).map_err(anyhow::Error::msg)?;
+        worker.handle_with(arguments.subscription(), handler)
     };
     let worker = worker.spawn().await.map_err(|error| {
         if let Error::Invalid(_) = error {

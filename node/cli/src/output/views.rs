@@ -34,7 +34,9 @@ pub fn latch_state(latch: &Latch) {
         say!("{} is open", target(&latch.target));
     } else {
         say!("{} is closed by:", target(&latch.target));
-        latch.holds.iter().for_each(|each| say!("  {}", hold(each)));
+        for each in &latch.holds {
+            say!("  {}", hold(each));
+        }
     }
 }
 
@@ -48,21 +50,13 @@ pub fn blockers(blockers: &[Blocker]) -> String {
 
 pub fn queue_table(queues: &[Queue]) {
     let rows = queues.iter().map(|queue| {
-        let [ready, in_flight, delayed, behind_key, dead] = [
-            queue.ready,
-            queue.in_flight,
-            queue.delayed,
-            queue.behind_key,
-            queue.dead,
-        ]
-        .map(|count| count.to_string());
         [
             queue.name.clone(),
-            ready,
-            in_flight,
-            delayed,
-            behind_key,
-            dead,
+            queue.ready.to_string(),
+            queue.in_flight.to_string(),
+            queue.delayed.to_string(),
+            queue.behind_key.to_string(),
+            queue.dead.to_string(),
             or_dash(queue.oldest_age_ms.map(span)),
             blockers(&queue.blocked_by),
         ]

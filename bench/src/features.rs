@@ -11,13 +11,11 @@ use tokio::time::sleep;
 use crate::rig::{Rig, Workload, median_rates, millis, per_second, row};
 
 pub async fn rates() -> Result<()> {
-    let (plain, queues) = (
-        Workload {
-            messages: 1_000_000,
-            ..Workload::plain()
-        },
-        |count| (0..count).map(|nth| format!("queue-{nth}")).collect(),
-    );
+    let plain = Workload {
+        messages: 1_000_000,
+        ..Workload::plain()
+    };
+    let queues = |count| (0..count).map(|nth| format!("queue-{nth}")).collect();
     let named = [
         ("Plain", plain.clone()),
         (
@@ -80,14 +78,16 @@ pub async fn jobs() -> Result<()> {
     const MESSAGES: u64 = 1_000_000;
     const TTL: Duration = Duration::from_secs(12);
     let rig = Rig::start().await?;
-    let (client, (arrived, mut arrivals)) = (&rig.client, mpsc::unbounded_channel());
+    let client = &rig.client;
+    let (arrived, mut arrivals) = mpsc::unbounded_channel();
     let _worker = client
         .worker()
         .handle("other", move |_: Delivery| std::future::ready(arrived.send(())))
         .start()
         .await?;
     let mut slowest_during = async |measure: &str, job: futures::future::BoxFuture<'_, Result<()>>| {
-        let (mut slowest, began) = (Duration::ZERO, Instant::now());
+        let mut slowest = Duration::ZERO;
+        let began = Instant::now();
         let mut job = futures::future::maybe_done(job);
         while futures::poll!(&mut job).is_pending() {
             let sent = Instant::now();

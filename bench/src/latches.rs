@@ -38,7 +38,8 @@ pub async fn run() -> Result<()> {
 
 /// Pause-to-drained and resume-to-first-handler times, in milliseconds.
 async fn cycles(rig: &Rig, running_for: Duration) -> Result<(Vec<f64>, Vec<f64>)> {
-    let (awaited, (started, mut first_start)) = (Arc::new(AtomicBool::new(false)), mpsc::unbounded_channel());
+    let awaited = Arc::new(AtomicBool::new(false));
+    let (started, mut first_start) = mpsc::unbounded_channel();
     let is_awaited = awaited.clone();
     let note = move |_: Delivery| {
         if is_awaited.load(Relaxed) && is_awaited.swap(false, Relaxed) {
@@ -47,7 +48,9 @@ async fn cycles(rig: &Rig, running_for: Duration) -> Result<(Vec<f64>, Vec<f64>)
         std::future::ready(())
     };
     let worker = rig.client.worker().handle(QUEUE, note).start().await?;
-    let (operator, mut pauses, mut resumes) = (rig.cluster.client(), Vec::new(), Vec::new());
+    let operator = rig.cluster.client();
+    let mut pauses = Vec::new();
+    let mut resumes = Vec::new();
     for _ in 0..CYCLES {
         sleep(running_for).await;
         let asked = Instant::now();
@@ -100,10 +103,8 @@ async fn closed_latch() -> Result<()> {
     let idle = rig.cpu_share().await?;
     rig.fill(QUEUE, 1_000_000, |_, message| message).await?;
     sleep(Duration::from_secs(6)).await;
-    let (closed, size) = (
-        rig.cpu_share().await?,
-        rig.client.pools().await?[0].r#use.unwrap_or_default().size,
-    );
+    let closed = rig.cpu_share().await?;
+    let size = rig.client.pools().await?[0].r#use.unwrap_or_default().size;
     row(
         "Three nodes' CPU, idle and with a million messages behind a closed latch",
         format_args!(
@@ -121,9 +122,10 @@ async fn crowded() -> Result<()> {
     let mut workers = Vec::new();
     for hundred in 0..10 {
         let starting = (hundred * 100..(hundred + 1) * 100).map(|nth| {
-            let subscription = (0..10).fold(Subscription::new(format!("queue-{nth}")), |it, latch| {
-                it.latch(format!("latch-{nth}-{latch}"))
-            });
+            let mut subscription = Subscription::new(format!("queue-{nth}"));
+            for latch in 0..10 {
+                subscription = subscription.latch(format!("latch-{nth}-{latch}"));
+            }
             rig.client
                 .worker()
                 .name(format!("worker-{nth}"))

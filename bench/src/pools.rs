@@ -20,11 +20,13 @@ const ORDER: &str = r#"{"customer": "ann", "amount": 5}"#;
 
 pub async fn slots() -> Result<()> {
     for slots in [8, 512] {
-        let (rig, busy_nanos) = (Rig::start().await?, Arc::new(AtomicU64::new(0)));
+        let rig = Rig::start().await?;
+        let busy_nanos = Arc::new(AtomicU64::new(0));
         rig.fill(QUEUE, u64::from(slots) * 700, |_, message| message).await?;
         let busy = busy_nanos.clone();
         let handler = move |_: Delivery| {
-            let (busy, started) = (busy.clone(), Instant::now());
+            let busy = busy.clone();
+            let started = Instant::now();
             async move {
                 sleep(Duration::from_millis(10)).await;
                 busy.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
@@ -32,7 +34,8 @@ pub async fn slots() -> Result<()> {
         };
         let _worker = rig.client.worker().max(slots).handle(QUEUE, handler).start().await?;
         sleep(Duration::from_secs(1)).await;
-        let (before, started) = (busy_nanos.load(Relaxed), Instant::now());
+        let before = busy_nanos.load(Relaxed);
+        let started = Instant::now();
         sleep(Duration::from_secs(5)).await;
         let share = (busy_nanos.load(Relaxed) - before) as f64 / started.elapsed().as_nanos() as f64 / f64::from(slots);
         row(
@@ -112,7 +115,8 @@ where
     D: Future<Output = Result<f64>>,
     S: Future<Output = Result<W>>,
 {
-    let (mut direct, mut through) = (Vec::new(), Vec::new());
+    let mut direct = Vec::new();
+    let mut through = Vec::new();
     for _ in 0..3 {
         direct.push(directly(count).await?);
         let rig = Rig::start().await?;
@@ -129,7 +133,8 @@ where
         };
         through.push((last.1 - first.1) as f64 / (last.0 - first.0).as_secs_f64());
     }
-    let (direct, through) = (percentile(direct, 50), percentile(through, 50));
+    let direct = percentile(direct, 50);
+    let through = percentile(through, 50);
     row(
         measure,
         format_args!(
@@ -181,7 +186,8 @@ async fn pipes(count: u64) -> Result<f64> {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let (mut requests, request) = (child.stdin.take().context("no stdin")?, request.clone());
+        let mut requests = child.stdin.take().context("no stdin")?;
+        let request = request.clone();
         let mut replies = BufReader::new(child.stdout.take().context("no stdout")?).lines();
         // The first reply shows that it has started.
         requests.write_all(request.as_bytes()).await?;
@@ -201,12 +207,11 @@ async fn pipes(count: u64) -> Result<f64> {
 }
 
 async fn posts(url: &str, count: u64) -> Result<f64> {
-    let (client, url) = (
-        reqwest::Client::builder().no_proxy().build()?,
-        reqwest::Url::parse(url)?,
-    );
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let url = reqwest::Url::parse(url)?;
     let drive = |_| {
-        let (client, url) = (client.clone(), url.clone());
+        let client = client.clone();
+        let url = url.clone();
         async move {
             for id in 0..count / PARALLEL {
                 let request = client

@@ -118,7 +118,8 @@ impl Rig {
         &self,
         subscriptions: impl IntoIterator<Item = Subscription>,
     ) -> Result<(Worker, Arc<AtomicU64>)> {
-        let (mut worker, handled) = (self.client.worker(), Arc::new(AtomicU64::new(0)));
+        let mut worker = self.client.worker();
+        let handled = Arc::new(AtomicU64::new(0));
         for subscription in subscriptions {
             worker = counting(worker, subscription, handled.clone());
         }
@@ -228,7 +229,8 @@ impl Workload {
         }
         let deliveries = self.messages * (self.queues.len() / destinations.len()) as u64;
 
-        let (noise, started) = (Noise::new(SMALL), Instant::now());
+        let noise = Noise::new(SMALL);
+        let started = Instant::now();
         let messages = (0..self.messages).map(|nth| {
             (
                 destinations[nth as usize % destinations.len()],

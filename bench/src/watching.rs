@@ -32,10 +32,8 @@ pub async fn run() -> Result<()> {
             idle,
         );
 
-        let (http, node) = (
-            reqwest::Client::builder().no_proxy().build()?,
-            rig.cluster.nodes[rig.client_node].address,
-        );
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let node = rig.cluster.nodes[rig.client_node].address;
         let call = |name| {
             http.post(format!("http://{node}/api/{name}"))
                 .header("content-type", "application/json")
@@ -50,7 +48,8 @@ pub async fn run() -> Result<()> {
                 timed = time(request) => timed?,
                 failed = publish_singly(&rig, &names[0], &mut slowest) => return failed,
             };
-            let (size, slowest) = (bytes.div_ceil(1024), millis(slowest));
+            let size = bytes.div_ceil(1024);
+            let slowest = millis(slowest);
             let result = format!("{took:.0} ms, {size} KiB; the slowest publish meanwhile took {slowest:.0} ms");
             row(format_args!("{in_words} queues: {what}"), result);
         }
@@ -64,9 +63,11 @@ pub async fn run() -> Result<()> {
 
 /// The median time in milliseconds, and the size of the response.
 async fn time(request: reqwest::RequestBuilder) -> Result<(f64, usize)> {
-    let (mut times, mut bytes) = (Vec::new(), 0);
+    let mut times = Vec::new();
+    let mut bytes = 0;
     for _ in 0..RUNS {
-        let (request, started) = (request.try_clone().expect("its body is text"), Instant::now());
+        let request = request.try_clone().expect("its body is text");
+        let started = Instant::now();
         bytes = request.send().await?.error_for_status()?.bytes().await?.len();
         times.push(millis(started.elapsed()));
     }

@@ -103,7 +103,8 @@ impl Tally {
             return;
         }
         let field = |at: usize| u64::from_le_bytes(body[at..at + 8].try_into().expect("it is eight bytes"));
-        let (sequence, sent_nanos) = (field(0), field(8));
+        let sequence = field(0);
+        let sent_nanos = field(8);
         if sent_nanos != 0 {
             let latency = now_nanos().saturating_sub(sent_nanos);
             self.latencies_nanos.lock().push(latency);
@@ -116,14 +117,16 @@ impl Tally {
 
     /// Waits until the first `count` messages have all arrived.
     pub async fn all_arrived(&self, count: u64) -> Result<()> {
-        let (mut missing, mut since) = (0, Instant::now());
+        let mut missing = 0;
+        let mut since = Instant::now();
         loop {
             let now_missing = self.first_missing(missing);
             if now_missing >= count {
                 return Ok(());
             }
             if now_missing > missing {
-                (missing, since) = (now_missing, Instant::now());
+                missing = now_missing;
+                since = Instant::now();
             }
             ensure!(
                 since.elapsed() < LOST_AFTER,

@@ -21,7 +21,8 @@ pub fn draw(rows: &[Row], results: &Results) -> String {
     let mut contenders = results.contenders();
     contenders.retain(|&contender| contender != Contender::NatsLimits);
     let panel_height = (contenders.len() + 2) * LINE_HEIGHT;
-    let (width, height) = (COLUMNS * PANEL_WIDTH, rows.len().div_ceil(COLUMNS) * panel_height);
+    let width = COLUMNS * PANEL_WIDTH;
+    let height = rows.len().div_ceil(COLUMNS) * panel_height;
 
     let mut lines = vec![
         format!(r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}""#),
@@ -30,7 +31,8 @@ pub fn draw(rows: &[Row], results: &Results) -> String {
         "<title>Messages a second on three nodes; longer is better</title>".to_owned(),
     ];
     for (index, row) in rows.into_iter().enumerate() {
-        let (x, y) = (index % COLUMNS * PANEL_WIDTH, index / COLUMNS * panel_height);
+        let x = index % COLUMNS * PANEL_WIDTH;
+        let y = index / COLUMNS * panel_height;
         lines.push(format!(r#"<g transform="translate({x} {y})">"#));
         lines.extend(panel(row, &contenders, results));
         lines.push("</g>".to_owned());
@@ -48,13 +50,15 @@ fn panel(row: &Row, contenders: &[Contender], results: &Results) -> Vec<String> 
     let mut lines = vec![format!(r#"<text y="14" font-weight="600">{}</text>"#, row.title)];
     for (index, (contender, rate)) in rates.into_iter().enumerate() {
         let top = (index + 1) * LINE_HEIGHT + 4;
-        let (baseline, length) = (top + 11, (rate / highest * LONGEST_BAR).max(1.0));
+        let baseline = top + 11;
+        let length = (rate / highest * LONGEST_BAR).max(1.0);
         let (bar, text, weight) = if contender.is_peer() {
             (THEIRS, TEXT, 400)
         } else {
             (OURS, OURS, 600)
         };
-        let (end, figure) = (NAME_WIDTH as f64 + length + 6.0, row.show(rate));
+        let end = NAME_WIDTH as f64 + length + 6.0;
+        let figure = row.show(rate);
         lines.extend([
             format!(r#"<g fill="{text}" font-weight="{weight}"><text y="{baseline}">{contender}</text>"#),
             format!(r#"  <rect x="{NAME_WIDTH}" y="{top}" width="{length:.1}" height="13" rx="2" fill="{bar}"/>"#),

@@ -75,7 +75,9 @@ struct Probe {
 impl Probe {
     /// A graceful stop may serve for a while first, so only the confirms after the leader is gone end the run.
     async fn ride_out(&mut self, system: &dyn System, queue: &Queue, leader: Pid) -> Result<Option<Duration>> {
-        let (started, mut longest, mut confirms_without_leader) = (Instant::now(), Duration::ZERO, 0);
+        let started = Instant::now();
+        let mut longest = Duration::ZERO;
+        let mut confirms_without_leader = 0;
         while confirms_without_leader < STEADY_CONFIRMS {
             ensure!(started.elapsed() < LONGEST_RUN, "the leader did not stop");
             confirms_without_leader += usize::from(is_halted(leader));

@@ -207,7 +207,9 @@ async fn measure_row(row: Row, options: &Options, entrants: &mut [Entrant], resu
                 Ok(measured) => {
                     eprintln!("{label}: {}", row.show(measured.sample.value));
                     cell.samples.push(measured.sample);
-                    if let (FILL, Some(drain)) = (row.name, measured.drain) {
+                    if row.name == FILL
+                        && let Some(drain) = measured.drain
+                    {
                         eprintln!("{DRAIN} {run}/{runs}, {contender}: {}", row.show(drain.value));
                         results.cell_mut(DRAIN, contender).samples.push(drain);
                     }

@@ -191,7 +191,8 @@ async fn run_script(python: &Path, shape: Shape, driver: Driver, address: &str, 
 
 fn cells(shape: Shape, drivers: &[Driver], rates: &[Vec<f64>]) -> Vec<String> {
     let mut cells = vec![shape.title.to_owned()];
-    let (mut ours, mut theirs) = (Vec::<f64>::new(), Vec::<f64>::new());
+    let mut ours = Vec::<f64>::new();
+    let mut theirs = Vec::<f64>::new();
     for (driver, rates) in drivers.iter().zip(rates) {
         if rates.is_empty() {
             cells.push("failed".to_owned());

@@ -99,7 +99,8 @@ async fn flow(system: &mut dyn System, queue: &Queue, plan: Plan, size: usize) -
         .consume(queue, plan.workload.window().try_into()?, tally.clone())
         .await?;
     let mut window = Window::open(system, queue, plan, Bodies::new(size)).await?;
-    let (meter, started) = (Meter::start(system.nodes().process_ids())?, Instant::now());
+    let meter = Meter::start(system.nodes().process_ids())?;
+    let started = Instant::now();
     let count = window.saturate(plan.duration).await?;
     tally.all_arrived(count).await?;
     system.acknowledged(queue, count).await?;
@@ -111,7 +112,8 @@ async fn flow(system: &mut dyn System, queue: &Queue, plan: Plan, size: usize) -
 
 async fn backlog(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<Measured> {
     let mut window = Window::open(system, queue, plan, Bodies::new(SMALL)).await?;
-    let (meter, started) = (Meter::start(system.nodes().process_ids())?, Instant::now());
+    let meter = Meter::start(system.nodes().process_ids())?;
+    let started = Instant::now();
     let count = window.saturate(plan.duration).await?;
     let sample = rate(count, started, meter)?;
     if !plan.drains {
@@ -120,10 +122,8 @@ async fn backlog(system: &mut dyn System, queue: &Queue, plan: Plan) -> Result<M
 
     // This lets a checkpoint that is under way end. latchq then holds only a small tail of the backlog in memory.
     quiet(system.nodes().process_ids()).await?;
-    let (tally, meter) = (
-        Tally::new(SMALL, plan.duration),
-        Meter::start(system.nodes().process_ids())?,
-    );
+    let tally = Tally::new(SMALL, plan.duration);
+    let meter = Meter::start(system.nodes().process_ids())?;
     system.consume(queue, PREFETCH, tally.clone()).await?;
     tally.all_arrived(count).await?;
     system.acknowledged(queue, count).await?;

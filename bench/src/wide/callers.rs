@@ -18,7 +18,8 @@ pub trait Caller: Send + 'static {
 
 /// Has them all call for the length of a run, and returns how many messages they moved.
 pub async fn keep_calling<C: Caller>(callers: Vec<C>) -> Result<u64> {
-    let (deadline, mut running) = (Instant::now() + RUN, JoinSet::new());
+    let deadline = Instant::now() + RUN;
+    let mut running = JoinSet::new();
     for caller in callers {
         running.spawn(call_until(caller, deadline));
     }

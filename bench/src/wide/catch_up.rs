@@ -31,7 +31,8 @@ pub async fn catch_up() -> Result<()> {
     let node = &mut rig.cluster.nodes[wiped];
     node.end(Signal::SIGKILL).await?;
     std::fs::remove_dir_all(&node.dir)?;
-    let (name, started) = (node.name.clone(), Instant::now());
+    let name = node.name.clone();
+    let started = Instant::now();
     node.start()?;
 
     let caught_up = AtomicBool::new(false);

@@ -24,7 +24,8 @@ pub struct Relay {
 
 /// Rewires a cluster that has not started, so that its peers reach each node through a relay.
 pub fn delay_peers(cluster: &mut LocalCluster, round_trip: Duration) -> Result<Vec<Relay>> {
-    let (mut relays, mut peers) = (Vec::new(), Vec::new());
+    let mut relays = Vec::new();
+    let mut peers = Vec::new();
     for node in &cluster.nodes {
         let relay = Relay::start(node.peer_address, round_trip)?;
         peers.push(format!("{}={}", node.name, relay.address));
@@ -45,7 +46,8 @@ pub fn measured_millis(round_trip: Duration) -> Result<f64> {
     let (mut far, _) = listener.accept()?;
     near.set_nodelay(true)?;
     far.set_nodelay(true)?;
-    let (mut byte, mut times) = ([0u8], Vec::new());
+    let mut byte = [0u8];
+    let mut times = Vec::new();
     for _ in 0..ECHOES {
         let sent = Instant::now();
         near.write_all(&byte)?;

@@ -80,9 +80,12 @@ pub async fn steady() -> Result<()> {
 }
 
 async fn watch(rig: &Rig, consumers: &Consumers) -> Result<Vec<Minute>> {
-    let (mut next_reading, mut minutes) = (tokio::time::Instant::now(), Vec::new());
+    let mut next_reading = tokio::time::Instant::now();
+    let mut minutes = Vec::new();
     for nth in 1..=MINUTES {
-        let (mut minute, began, handled_before) = (Minute::default(), Instant::now(), consumers.handled());
+        let mut minute = Minute::default();
+        let began = Instant::now();
+        let handled_before = consumers.handled();
         for _ in 0..60 {
             next_reading += Duration::from_secs(1);
             sleep_until(next_reading).await;

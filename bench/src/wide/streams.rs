@@ -73,7 +73,9 @@ async fn saturated_row(measure: &str, rig: &Rig, consumers: Consumers) -> Result
 
 /// Keeps the window full of small messages for this long, and returns how many it published.
 pub async fn saturate(client: &Client, duration: Duration) -> Result<u64> {
-    let (noise, deadline, mut published) = (Noise::new(SMALL), Instant::now() + duration, 0);
+    let noise = Noise::new(SMALL);
+    let deadline = Instant::now() + duration;
+    let mut published = 0;
     let messages = (0..u64::MAX).map_while(|nth| {
         published = nth;
         (Instant::now() < deadline).then(|| (Destination::Queue(QUEUE), noise.message(nth)))
@@ -96,7 +98,8 @@ pub async fn many_producers() -> Result<()> {
     const PRODUCERS: usize = 500;
     let rig = Rig::start().await?;
     let consumers = Consumers::one(&rig).await?;
-    let (mut producers, mut untimed) = (Vec::new(), 0);
+    let mut producers = Vec::new();
+    let mut untimed = 0;
     for nth in 0..PRODUCERS {
         let mut producer = Producer(client_from(&rig.cluster, nth)?);
         // A client connects on first use.

@@ -20,7 +20,8 @@ pub type Moment = u64;
 pub type Name = u64;
 
 pub fn now() -> Moment {
-    std::time::Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has it")).as_micros() as u64
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has it");
+    std::time::Duration::from(time).as_micros() as u64
 }
 
 pub fn name_of(body: &[u8]) -> Name {
@@ -164,17 +165,14 @@ pub struct Recorder(Arc<File>);
 
 impl Recorder {
     pub fn open(dir: &Path) -> Result<Recorder> {
-        Ok(Recorder(Arc::new(
-            File::options().create(true).append(true).open(dir.join(FILE))?,
-        )))
+        let file = File::options().create(true).append(true).open(dir.join(FILE))?;
+        Ok(Recorder(Arc::new(file)))
     }
 
     /// One write, so that lines never mix. It starts a line, in case a kill cut the last one short.
     pub fn record(&self, event: Event) {
-        let line = format!(
-            "\n{}",
-            serde_json::to_string(&(now(), event)).expect("it is plain data")
-        );
+        let json = serde_json::to_string(&(now(), event)).expect("it is plain data");
+        let line = format!("\n{json}");
         (&*self.0)
             .write_all(line.as_bytes())
             .expect("the history can be written");
@@ -195,7 +193,8 @@ pub fn read(dir: &Path) -> Result<Vec<(Moment, Event)>> {
 
 /// Faults and holds in order, with a line for each second of traffic, and every event that mentions a suspect.
 pub fn timeline(events: &[(Moment, Event)], suspects: &[String]) -> String {
-    let (first, mut lines) = (events.first().map_or(0, |(at, _)| *at), String::new());
+    let first = events.first().map_or(0, |(at, _)| *at);
+    let mut lines = String::new();
     let seconds = |at: Moment| (at - first) as f64 / 1e6;
     for second in events.chunk_by(|(a, _), (b, _)| seconds(*a) as u64 == seconds(*b) as u64) {
         for (at, event) in second {

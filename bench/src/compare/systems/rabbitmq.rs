@@ -97,7 +97,8 @@ impl System for RabbitMq {
     async fn consume(&mut self, queue: &Queue, prefetch: u16, tally: Arc<Tally>) -> Result<()> {
         let link = self.connect(queue.leader).await?;
         link.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-        let (name, options) = (ShortString::from(queue.name.as_str()), BasicConsumeOptions::default());
+        let name = ShortString::from(queue.name.as_str());
+        let options = BasicConsumeOptions::default();
         let deliveries = link
             .channel
             .basic_consume(name, "worker".into(), options, FieldTable::default())
@@ -113,10 +114,8 @@ impl System for RabbitMq {
     async fn acknowledged(&self, queue: &Queue, _count: u64) -> Result<()> {
         let (link, _) = self.consumer.as_ref().context("there is no consumer")?;
         loop {
-            let (name, options) = (
-                ShortString::from(queue.name.as_str()),
-                QueueDeclareOptions::durable().passive(),
-            );
+            let name = ShortString::from(queue.name.as_str());
+            let options = QueueDeclareOptions::durable().passive();
             if link
                 .channel
                 .queue_declare(name, options, FieldTable::default())
@@ -166,10 +165,8 @@ struct RabbitMqPublisher {
 }
 
 async fn publish(link: Arc<Link>, queue: ShortString, body: Bytes) -> Result<()> {
-    let (options, properties) = (
-        BasicPublishOptions::default(),
-        BasicProperties::default().with_delivery_mode(PERSISTENT),
-    );
+    let options = BasicPublishOptions::default();
+    let properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
     let confirmation = link
         .channel
         .basic_publish(ShortString::default(), queue, options, &body, properties)

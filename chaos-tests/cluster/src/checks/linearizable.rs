@@ -8,8 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Violation;
 use crate::history::{LatchCall, LatchResult, Moment, Operation};
 
-/// The latch's holds, and which of the calls under way have taken effect.
-type State = (u8, BTreeSet<usize>);
+/// One way that things could stand.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Clone)]
+struct State {
+    /// The latch's holds, a bit for each.
+    holds: u8,
+    /// Which of the calls under way have taken effect.
+    effective: BTreeSet<usize>,
+}
+
+/// The start or the return of a call. They sort by time, and starts come first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Edge {
+    at: Moment,
+    is_return: bool,
+    call: usize,
+}
 
 fn apply(holds: u8, operation: Operation) -> (u8, LatchResult) {
     match operation {
@@ -23,52 +37,83 @@ fn apply(holds: u8, operation: Operation) -> (u8, LatchResult) {
 
 pub fn check(calls: &[(Moment, LatchCall)]) -> Vec<Violation> {
     let mut by_latch = BTreeMap::<&str, Vec<_>>::new();
-    calls
-        .iter()
-        .for_each(|call| by_latch.entry(&call.1.latch).or_default().push(call));
-    let impossible = by_latch.into_values().filter_map(|calls| first_impossible(&calls));
-    impossible
-        .map(|call| {
-            (
-                format!("no order of the calls explains {call:?}"),
-                format!("{:?}", call.latch),
-            )
-        })
-        .collect()
+    for (returned, call) in calls {
+        by_latch.entry(&call.latch).or_default().push((*returned, call));
+    }
+    let mut found = Vec::new();
+    for calls in by_latch.into_values() {
+        if let Some(call) = first_impossible(&calls) {
+            found.push(Violation {
+                what: format!("no order of the calls explains {call:?}"),
+                suspect: format!("{:?}", call.latch),
+            });
+        }
+    }
+    found
 }
 
-fn first_impossible<'a>(calls: &[&'a (Moment, LatchCall)]) -> Option<&'a LatchCall> {
+/// Each call comes with the moment of its return.
+fn first_impossible<'a>(calls: &[(Moment, &'a LatchCall)]) -> Option<&'a LatchCall> {
     let mut edges = Vec::new();
     for (nth, (returned, call)) in calls.iter().enumerate() {
-        edges.push((call.called, false, nth));
-        edges.extend(call.result.map(|_| (*returned, true, nth)));
+        edges.push(Edge {
+            at: call.called,
+            is_return: false,
+            call: nth,
+        });
+        if call.result.is_some() {
+            edges.push(Edge {
+                at: *returned,
+                is_return: true,
+                call: nth,
+            });
+        }
     }
     edges.sort_unstable();
-    let (mut states, mut under_way) = (BTreeSet::from([State::default()]), BTreeSet::new());
-    for (_, is_return, nth) in edges {
-        if !is_return {
-            under_way.insert(nth);
+
+    let calls: Vec<&LatchCall> = calls.iter().map(|(_, call)| *call).collect();
+    let mut states = BTreeSet::from([State::default()]);
+    let mut under_way = BTreeSet::new();
+    for edge in edges {
+        if !edge.is_return {
+            under_way.insert(edge.call);
             continue;
         }
-        let (mut unexplored, mut seen) = (Vec::from_iter(std::mem::take(&mut states)), BTreeSet::new());
-        while let Some((holds, mut effective)) = unexplored.pop() {
-            if effective.remove(&nth) {
-                states.insert((holds, effective));
-                continue;
-            }
-            for next in under_way.difference(&effective) {
-                let (call, mut effective) = (&calls[*next].1, effective.clone());
-                let (holds, result) = apply(holds, call.operation);
-                effective.insert(*next);
-                if call.result.is_none_or(|seen| seen == result) && seen.insert((holds, effective.clone())) {
-                    unexplored.push((holds, effective));
-                }
-            }
-        }
-        under_way.remove(&nth);
+        states = states_after_return(states, edge.call, &under_way, &calls);
+        under_way.remove(&edge.call);
         if states.is_empty() {
-            return Some(&calls[nth].1);
+            return Some(calls[edge.call]);
         }
     }
     None
+}
+
+/// Lets the calls under way take effect in every order that fits their results, until the `returning` one has.
+fn states_after_return(
+    before: BTreeSet<State>,
+    returning: usize,
+    under_way: &BTreeSet<usize>,
+    calls: &[&LatchCall],
+) -> BTreeSet<State> {
+    let mut after = BTreeSet::new();
+    let mut unexplored = Vec::from_iter(before);
+    let mut seen = BTreeSet::new();
+    while let Some(mut state) = unexplored.pop() {
+        if state.effective.remove(&returning) {
+            after.insert(state);
+            continue;
+        }
+        for &next in under_way.difference(&state.effective) {
+            let call = calls[next];
+            let (holds, result) = apply(state.holds, call.operation);
+            let mut effective = state.effective.clone();
+            effective.insert(next);
+            let successor = State { holds, effective };
+            let fits = call.result.is_none_or(|recorded| recorded == result);
+            if fits && seen.insert(successor.clone()) {
+                unexplored.push(successor);
+            }
+        }
+    }
+    after
 }

@@ -31,10 +31,10 @@ struct Facts {
     /// Fences that more than one handler was given.
     repeated_fences: Vec<u64>,
     holds: BTreeMap<String, Hold>,
-    freezes: Vec<(String, Range<Moment>)>,
+    freezes: Vec<Freeze>,
     latch_calls: Vec<(Moment, LatchCall)>,
-    /// Each queue's count of messages published and done.
-    counts: BTreeMap<String, (u64, u64)>,
+    /// By queue.
+    counts: BTreeMap<String, Counts>,
     remaining: Vec<Remaining>,
 }
 
@@ -58,20 +58,56 @@ struct Hold {
     gate: Gate,
     /// It certainly stood throughout.
     time: Range<Moment>,
-    drained: Option<(Moment, Vec<String>)>,
-    in_flight_after_drain: Option<(Moment, u64)>,
+    drained: Option<Drained>,
+    in_flight_after_drain: Option<InFlight>,
 }
 
-/// What went wrong, and a word by which to find its events.
-type Violation = (String, String);
+struct Drained {
+    at: Moment,
+    lost_workers: Vec<String>,
+}
+
+/// How many messages a queue said were in flight.
+struct InFlight {
+    at: Moment,
+    count: u64,
+}
+
+struct Freeze {
+    worker: String,
+    time: Range<Moment>,
+}
+
+/// What a queue had counted at the end.
+struct Counts {
+    published: u64,
+    done: u64,
+}
+
+#[derive(Clone)]
+struct Violation {
+    what: String,
+    /// A word by which to find its events.
+    suspect: String,
+}
+
+impl Run {
+    /// Its end, but at least a moment after its start, so that even the shortest run overlaps with others.
+    fn end_after_start(&self) -> Moment {
+        self.time.end.max(self.time.start + 1)
+    }
+}
 
 impl Facts {
     fn gather(events: &[(Moment, Event)]) -> Facts {
         let mut facts = Facts::default();
-        events.iter().for_each(|(at, event)| _ = facts.add(*at, event.clone()));
+        for (at, event) in events {
+            facts.add(*at, event.clone());
+        }
         facts
     }
 
+    /// Returns `None` early if there is nothing more to note, as for an event about something that is unknown.
     fn add(&mut self, at: Moment, event: Event) -> Option<()> {
         match event {
             Event::Publishing(publish) => {
@@ -102,7 +138,8 @@ impl Facts {
             }
             Event::Ended { fence, ending } => {
                 let run = self.runs.get_mut(&fence)?;
-                (run.time.end, run.ending) = (at, Some(ending));
+                run.time.end = at;
+                run.ending = Some(ending);
             }
             Event::SettleConfirmed { fence } => self.runs.get_mut(&fence)?.settled = true,
             Event::Held { hold, gate, until } => {
@@ -116,20 +153,28 @@ impl Facts {
                     },
                 );
             }
-            Event::Drained { hold, lost_workers } => self.holds.get_mut(&hold)?.drained = Some((at, lost_workers)),
+            Event::Drained { hold, lost_workers } => {
+                self.holds.get_mut(&hold)?.drained = Some(Drained { at, lost_workers })
+            }
             Event::InFlightAfterDrain { hold, count } => {
-                self.holds.get_mut(&hold)?.in_flight_after_drain = Some((at, count))
+                self.holds.get_mut(&hold)?.in_flight_after_drain = Some(InFlight { at, count })
             }
             Event::Releasing { hold } => {
                 let time = &mut self.holds.get_mut(&hold)?.time;
                 time.end = time.end.min(at);
             }
             Event::LatchCall(call) => self.latch_calls.push((at, call)),
-            Event::Frozen { worker } => self.freezes.push((worker, at..Moment::MAX)),
+            Event::Frozen { worker } => self.freezes.push(Freeze {
+                worker,
+                time: at..Moment::MAX,
+            }),
             Event::Thawed { worker } => {
-                self.freezes.iter_mut().rfind(|(name, _)| *name == worker)?.1.end = at + THAWING
+                let freeze = self.freezes.iter_mut().rfind(|freeze| freeze.worker == worker)?;
+                freeze.time.end = at + THAWING;
             }
-            Event::Counted { queue, published, done } => drop(self.counts.insert(queue, (published, done))),
+            Event::Counted { queue, published, done } => {
+                self.counts.insert(queue, Counts { published, done });
+            }
             Event::Remaining(message) => self.remaining.push(message),
             Event::Fault(_) => {}
         }
@@ -138,8 +183,10 @@ impl Facts {
 
     /// No queue can stop a frozen process from waking inside a handler.
     fn was_frozen(&self, run: &Run) -> bool {
-        self.freezes.iter().any(|(name, time)| {
-            *name == run.start.worker && run.time.start < time.end && time.start < run.time.end.max(run.time.start + 1)
+        self.freezes.iter().any(|freeze| {
+            freeze.worker == run.start.worker
+                && run.time.start < freeze.time.end
+                && freeze.time.start < run.end_after_start()
         })
     }
 }
@@ -165,14 +212,15 @@ pub fn check(events: &[(Moment, Event)], is_complete: bool) -> Report {
         ("not linearizable", linearizable::check(&facts.latch_calls)),
         ("too little traffic", at_end(enough_traffic)),
     ];
-    let shown = checked.into_iter().flat_map(|(check, violations)| {
-        let count = violations.len();
-        violations
-            .into_iter()
-            .take(SHOWN_PER_CHECK)
-            .map(move |(what, word)| (format!("{check}: {what} (one of {count})"), word))
-    });
-    let (violations, suspects) = shown.unzip();
+    let mut violations = Vec::new();
+    let mut suspects = Vec::new();
+    for (check, found) in checked {
+        let count = found.len();
+        for violation in found.into_iter().take(SHOWN_PER_CHECK) {
+            violations.push(format!("{check}: {} (one of {count})", violation.what));
+            suspects.push(violation.suspect);
+        }
+    }
 
     let confirmed = facts
         .messages
@@ -209,6 +257,9 @@ fn enough_traffic(facts: &Facts) -> Vec<Violation> {
     ];
     let short = counts.into_iter().filter(|(_, count, least)| count < least);
     short
-        .map(|(what, count, least)| (format!("{count} {what}, of at least {least}"), "Held".to_owned()))
+        .map(|(what, count, least)| Violation {
+            what: format!("{count} {what}, of at least {least}"),
+            suspect: "Held".to_owned(),
+        })
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Facts, Hold, Run, Violation};
-use crate::history::{Ending, Gate, Name};
+use crate::history::{Ending, Gate, Moment, Name};
 use crate::traffic::*;
 
 /// A message is a dead letter at this many losses, and each loss may take a failure with it uncounted. A worker that
@@ -12,7 +12,10 @@ const FATAL_LOSSES: u32 = 4;
 const UNCOUNTED_FAILURES: u32 = 2 * FATAL_LOSSES;
 
 fn about(name: Name, what: impl std::fmt::Display) -> Violation {
-    (format!("message {name} {what}"), name.to_string())
+    Violation {
+        what: format!("message {name} {what}"),
+        suspect: name.to_string(),
+    }
 }
 
 fn grouped<'a, K: Ord>(
@@ -20,28 +23,45 @@ fn grouped<'a, K: Ord>(
     key: impl Fn(&'a Run) -> Option<K>,
 ) -> BTreeMap<K, Vec<&'a Run>> {
     let mut groups = BTreeMap::<K, Vec<_>>::new();
-    runs.filter_map(|run| Some((key(run)?, run)))
-        .for_each(|(key, run)| groups.entry(key).or_default().push(run));
+    for run in runs {
+        if let Some(key) = key(run) {
+            groups.entry(key).or_default().push(run);
+        }
+    }
     groups
 }
 
 /// A run that started while `most` others were running.
 fn overflow<'a>(runs: impl IntoIterator<Item = &'a Run>, most: u32) -> Option<&'a Run> {
-    let mut edges: Vec<_> = runs
-        .into_iter()
-        .flat_map(|run| {
-            [
-                (run.time.start, 1, run),
-                (run.time.end.max(run.time.start + 1), -1, run),
-            ]
-        })
-        .collect();
-    edges.sort_by_key(|(at, step, _)| (*at, *step));
+    struct Edge<'r> {
+        at: Moment,
+        /// To the number that are running.
+        change: i32,
+        run: &'r Run,
+    }
+    let mut edges = Vec::new();
+    for run in runs {
+        edges.push(Edge {
+            at: run.time.start,
+            change: 1,
+            run,
+        });
+        edges.push(Edge {
+            at: run.end_after_start(),
+            change: -1,
+            run,
+        });
+    }
+    // At the same moment, ends come before starts.
+    edges.sort_by_key(|edge| (edge.at, edge.change));
     let mut running = 0;
-    edges.into_iter().find_map(|(_, step, run)| {
-        running += step;
-        (running > most as i32).then_some(run)
-    })
+    for edge in edges {
+        running += edge.change;
+        if running > most as i32 {
+            return Some(edge.run);
+        }
+    }
+    None
 }
 
 impl Hold {
@@ -103,13 +123,16 @@ pub fn once_in_at_least_once_out(facts: &Facts) -> Vec<Violation> {
 
 fn enqueued_once_in_order(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
-    let (mut ids, mut last_ids) = (BTreeMap::new(), BTreeMap::new());
+    let mut ids = BTreeMap::new();
+    let mut last_ids = BTreeMap::new();
     for message in facts.sent.iter().map(|name| &facts.messages[name]) {
-        let (Some(id), publish) = (message.confirmed_id, &message.publish) else {
+        let Some(id) = message.confirmed_id else {
             continue;
         };
+        let publish = &message.publish;
         ids.insert((publish.queues[0].as_str(), publish.name), id);
-        if last_ids.insert((publish.producer, &publish.queues[0]), id) >= Some(id) {
+        let previous = last_ids.insert((publish.producer, &publish.queues[0]), id);
+        if previous.is_some_and(|previous| previous >= id) {
             found.push(about(publish.name, "overtook one that its producer sent earlier"));
         }
     }
@@ -125,10 +148,15 @@ fn enqueued_once_in_order(facts: &Facts) -> Vec<Violation> {
 fn one_delivery_at_a_time(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for fence in &facts.repeated_fences {
-        found.push((format!("fence {fence} was given twice"), format!("fence: {fence},")));
+        found.push(Violation {
+            what: format!("fence {fence} was given twice"),
+            suspect: format!("fence: {fence},"),
+        });
     }
     for ((_, name), runs) in facts.by_message() {
-        found.extend(overflow(facts.awake(&runs), 1).map(|_| about(name, "ran in two places at once")));
+        if overflow(facts.awake(&runs), 1).is_some() {
+            found.push(about(name, "ran in two places at once"));
+        }
         let mut all_but_last = runs.iter().rev().skip(1);
         if all_but_last.any(|run| run.settled && matches!(run.ending, Some(Ending::Done | Ending::Rejected))) {
             found.push(about(name, "ran again after its settle was confirmed"));
@@ -142,10 +170,9 @@ fn keys_run_in_turn(facts: &Facts) -> Vec<Violation> {
     for (key, runs) in grouped(facts.runs.values(), |run| {
         facts.messages.get(&run.start.name)?.publish.key.as_ref()
     }) {
-        found.extend(
-            overflow(facts.awake(&runs), 1)
-                .map(|run| about(run.start.name, format_args!("ran beside another of {key}"))),
-        );
+        if let Some(run) = overflow(facts.awake(&runs), 1) {
+            found.push(about(run.start.name, format_args!("ran beside another of {key}")));
+        }
         let overtaken = runs.windows(2).filter(|pair| pair[0].start.id > pair[1].start.id);
         found.extend(overtaken.map(|pair| about(pair[1].start.name, format_args!("ran after a later one of {key}"))));
     }
@@ -167,13 +194,11 @@ pub fn closed_means_closed(facts: &Facts) -> Vec<Violation> {
             let passed = |hold: &Hold| {
                 granted_after > Some(hold.time.start) && run.time.start < hold.time.end && hold.gates(run)
             };
-            found.extend(
-                facts
-                    .holds
-                    .iter()
-                    .filter(|(_, hold)| passed(hold))
-                    .map(|(hold, _)| about(name, format_args!("was granted past {hold}"))),
-            );
+            for (hold_name, hold) in &facts.holds {
+                if passed(hold) {
+                    found.push(about(name, format_args!("was granted past {hold_name}")));
+                }
+            }
         }
     }
     found
@@ -182,14 +207,15 @@ pub fn closed_means_closed(facts: &Facts) -> Vec<Violation> {
 pub fn drained_means_drained(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for (name, hold) in &facts.holds {
-        let Some((at, lost)) = hold.drained.as_ref().filter(|(at, _)| *at < hold.time.end) else {
+        let Some(drained) = hold.drained.as_ref().filter(|drained| drained.at < hold.time.end) else {
             continue;
         };
         let late = facts
             .runs
             .values()
-            .filter(|run| run.time.end > *at && run.time.start < hold.time.end && hold.gates(run));
-        let unreported = late.filter(|run| !(lost.contains(&run.start.worker) && facts.was_frozen(run)));
+            .filter(|run| run.time.end > drained.at && run.time.start < hold.time.end && hold.gates(run));
+        let unreported =
+            late.filter(|run| !(drained.lost_workers.contains(&run.start.worker) && facts.was_frozen(run)));
         found.extend(unreported.map(|run| about(run.start.name, format_args!("was running after {name} drained"))));
     }
     found
@@ -198,21 +224,26 @@ pub fn drained_means_drained(facts: &Facts) -> Vec<Violation> {
 pub fn bounded(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for (worker, runs) in grouped(facts.runs.values(), |run| Some(&run.start.worker)) {
-        found.extend(
-            overflow(runs, POOL_MAX).map(|run| about(run.start.name, format_args!("took {worker} past its max"))),
-        );
+        if let Some(run) = overflow(runs, POOL_MAX) {
+            found.push(about(run.start.name, format_args!("took {worker} past its max")));
+        }
     }
     let slow = facts
         .runs
         .values()
         .filter(|run| run.start.queue == SLOW && !facts.was_frozen(run));
-    found.extend(overflow(slow, SLOW_IN_FLIGHT).map(|run| about(run.start.name, "took its queue past max_in_flight")));
+    if let Some(run) = overflow(slow, SLOW_IN_FLIGHT) {
+        found.push(about(run.start.name, "took its queue past max_in_flight"));
+    }
     for (name, hold) in &facts.holds {
-        if let Some((_, count @ 1..)) = hold.in_flight_after_drain.filter(|(at, _)| *at < hold.time.end) {
-            found.push((
-                format!("{name} had drained, and its queue held {count} in flight"),
-                name.clone(),
-            ));
+        if let Some(in_flight) = &hold.in_flight_after_drain
+            && in_flight.at < hold.time.end
+            && in_flight.count > 0
+        {
+            found.push(Violation {
+                what: format!("{name} had drained, and its queue held {} in flight", in_flight.count),
+                suspect: name.clone(),
+            });
         }
     }
     found
@@ -221,7 +252,8 @@ pub fn bounded(facts: &Facts) -> Vec<Violation> {
 pub fn fair_counting(facts: &Facts) -> Vec<Violation> {
     let mut found = Vec::new();
     for ((_, name), runs) in facts.by_message() {
-        let (mut failures, mut least) = (0, 1);
+        let mut failures = 0;
+        let mut least = 1;
         for run in runs {
             let attempt = run.start.attempt;
             if attempt > MAX_ATTEMPTS.min(failures + 1) || attempt < least || attempt + UNCOUNTED_FAILURES <= failures {
@@ -232,7 +264,8 @@ pub fn fair_counting(facts: &Facts) -> Vec<Violation> {
                 break;
             }
             let failed = run.ending == Some(Ending::Failed);
-            (failures, least) = (failures + u32::from(failed), attempt + u32::from(failed && run.settled));
+            failures += u32::from(failed);
+            least = attempt + u32::from(failed && run.settled);
         }
     }
     for letter in &facts.remaining {
@@ -245,7 +278,9 @@ pub fn fair_counting(facts: &Facts) -> Vec<Violation> {
             "expired" => message.publish.may_expire,
             _ => letter.losses == FATAL_LOSSES,
         };
-        found.extend((!is_deserved).then(|| about(letter.name, format_args!("did not deserve to die: {letter:?}"))));
+        if !is_deserved {
+            found.push(about(letter.name, format_args!("did not deserve to die: {letter:?}")));
+        }
     }
     found
 }
@@ -261,28 +296,31 @@ pub fn nothing_dropped_silently(facts: &Facts) -> Vec<Violation> {
     let seen: BTreeSet<_> = facts.sightings().collect();
     let copies: BTreeSet<_> = seen.iter().map(|(queue, name, _)| (*queue, *name)).collect();
     for (queue, name, id) in seen {
-        found.extend(
-            match facts.messages.get(&name) {
-                None => Some("was never published, or its body changed"),
-                Some(message) if message.refused => Some("was refused, and enqueued all the same"),
-                Some(message) if message.publish.queues.iter().any(|it| !copies.contains(&(it, name))) => {
-                    Some("reached only some of its topic's queues")
-                }
-                Some(_) if !done.contains(&(queue, id)) && !remaining.contains(&(queue, id)) => {
-                    Some("is neither done nor a dead letter")
-                }
-                Some(_) => None,
+        let fault = match facts.messages.get(&name) {
+            None => Some("was never published, or its body changed"),
+            Some(message) if message.refused => Some("was refused, and enqueued all the same"),
+            Some(message) if message.publish.queues.iter().any(|it| !copies.contains(&(it, name))) => {
+                Some("reached only some of its topic's queues")
             }
-            .map(|what| about(name, what)),
-        );
+            Some(_) if !done.contains(&(queue, id)) && !remaining.contains(&(queue, id)) => {
+                Some("is neither done nor a dead letter")
+            }
+            Some(_) => None,
+        };
+        if let Some(what) = fault {
+            found.push(about(name, what));
+        }
     }
-    for (queue, counted) in &facts.counts {
+    for (queue, counts) in &facts.counts {
+        let counted = (counts.published, counts.done);
         let [done, remaining] = [&done, &remaining].map(|ids| ids.iter().filter(|(of, _)| of == queue).count() as u64);
-        if *counted != (done + remaining, done) {
-            found.push((
-                format!("{queue} counts {counted:?} published and done, but {done} were done and {remaining} remain"),
-                "Counted".to_owned(),
-            ));
+        if counted != (done + remaining, done) {
+            let what =
+                format!("{queue} counts {counted:?} published and done, but {done} were done and {remaining} remain");
+            found.push(Violation {
+                what,
+                suspect: "Counted".to_owned(),
+            });
         }
     }
     found

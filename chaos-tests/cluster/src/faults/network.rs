@@ -59,7 +59,7 @@ pub async fn inject(
             conditions.send_modify(|now| now.flapping.extend(both_ways(minority, majority)));
             testbed.network.flappers.spawn(async move {
                 loop {
-                    conditions.send_modify(|now| now.is_flap_down ^= true);
+                    conditions.send_modify(|now| now.is_flap_down = !now.is_flap_down);
                     tokio::time::sleep(Duration::from_millis(rng.random_range(50..900))).await;
                 }
             });
@@ -76,10 +76,8 @@ pub async fn inject(
             });
         }
         Fault::PacketLoss => {
-            return testbed
-                .network
-                .lose_packets(PEER_PORT, rng.random_range(0.01..0.2))
-                .map(|()| Evidence::PacketsLost);
+            testbed.network.lose_packets(PEER_PORT, rng.random_range(0.01..0.2))?;
+            return Ok(Evidence::PacketsLost);
         }
         // The node lives, and can still call out.
         Fault::RefuseConnections => {

@@ -27,7 +27,8 @@ impl Disk {
             mount: mount.to_string_lossy().into(),
         };
         run_tool("mkfs.ext4", &["-q", "-b", "4096", "-m", "0", &disk.image])?;
-        disk.mount().map(|()| disk)
+        disk.mount()?;
+        Ok(disk)
     }
 
     fn mount(&self) -> Result<()> {
@@ -41,7 +42,8 @@ impl Disk {
 
     /// No file on it may be open.
     pub fn restore_power(&self) -> Result<()> {
-        run_tool("umount", &[&self.mount]).and_then(|_| self.mount())
+        run_tool("umount", &[&self.mount])?;
+        self.mount()
     }
 
     /// Makes what the harness has done to the files outlast a power cut.
@@ -54,7 +56,8 @@ impl Disk {
     }
 
     pub fn fill(&self, left_bytes: u64) -> Result<()> {
-        let (disk, filler) = (nix::sys::statvfs::statvfs(&*self.mount)?, File::create(self.filler())?);
+        let disk = nix::sys::statvfs::statvfs(&*self.mount)?;
+        let filler = File::create(self.filler())?;
         let length = (disk.blocks_available() * disk.fragment_size()).saturating_sub(left_bytes);
         match nix::fcntl::posix_fallocate(&filler, 0, length.max(1) as i64) {
             Err(nix::errno::Errno::ENOSPC) => Ok(()),

@@ -56,11 +56,9 @@ impl Network {
     pub async fn listen(&mut self, routes: [(SocketAddr, SocketAddr); 2]) -> Result<()> {
         let relays = self.listeners.entry(host_of(routes[0].0)).or_default();
         for (public, private) in routes.into_iter().skip(relays.len()) {
-            let (listener, conditions, disturbed) = (
-                TcpListener::bind(public).await?,
-                self.conditions.clone(),
-                self.disturbed.clone(),
-            );
+            let listener = TcpListener::bind(public).await?;
+            let conditions = self.conditions.clone();
+            let disturbed = self.disturbed.clone();
             relays.spawn(async move {
                 let mut connections = JoinSet::new();
                 while let Ok((caller, from)) = listener.accept().await {
@@ -119,13 +117,19 @@ async fn relay(
     mut conditions: watch::Receiver<Conditions>,
     disturbed: Arc<AtomicU64>,
 ) -> io::Result<()> {
-    let (mut callee, resets) = (TcpStream::connect(to).await?, conditions.borrow().resets);
-    caller.set_nodelay(true).and(callee.set_nodelay(true))?;
-    let ((caller_says, caller_hears), (callee_says, callee_hears)) = (caller.split(), callee.split());
+    let mut callee = TcpStream::connect(to).await?;
+    let resets = conditions.borrow().resets;
+    caller.set_nodelay(true)?;
+    callee.set_nodelay(true)?;
+    let (caller_says, caller_hears) = caller.split();
+    let (callee_says, callee_hears) = callee.split();
     tokio::select! {
         ended = carry(caller_says, callee_hears, ends, conditions.clone(), &disturbed) => ended,
         ended = carry(callee_says, caller_hears, (ends.1, ends.0), conditions.clone(), &disturbed) => ended,
-        _ = conditions.wait_for(|now| now.resets > resets) => Ok(_ = disturbed.fetch_add(1, Relaxed)),
+        _ = conditions.wait_for(|now| now.resets > resets) => {
+            disturbed.fetch_add(1, Relaxed);
+            Ok(())
+        }
     }
 }
 

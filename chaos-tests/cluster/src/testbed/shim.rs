@@ -29,7 +29,8 @@ pub struct Shim {
 
 /// Returns the library.
 pub fn build(dir: &Path) -> Result<PathBuf> {
-    let (source, library) = (dir.join("shim.c"), dir.join("shim.so"));
+    let source = dir.join("shim.c");
+    let library = dir.join("shim.so");
     std::fs::write(&source, include_str!("shim.c"))?;
     run_tool(
         "cc",
@@ -56,7 +57,8 @@ impl Shim {
                 ("SHIM_ADDRESS", address.to_string().into()),
             ],
         };
-        shim.reset().map(|()| shim)
+        shim.reset()?;
+        Ok(shim)
     }
 
     pub fn set(&self, control: Control, value: i64) -> Result<()> {

@@ -24,7 +24,9 @@ pub struct WorkerProcess {
 impl WorkerProcess {
     pub fn signal(&mut self, signal: Signal) {
         self.told_to_end |= matches!(signal, Signal::SIGKILL | Signal::SIGTERM);
-        self.running.iter().for_each(|(_, group)| group.signal(signal));
+        if let Some((_, group)) = &self.running {
+            group.signal(signal);
+        }
     }
 
     /// Starts it unless it is running. It must never have ended by itself.
@@ -40,16 +42,17 @@ impl WorkerProcess {
             .create(true)
             .append(true)
             .open(self.dir.join(format!("{}.log", self.name)))?;
-        let (mut command, group) = (Command::new(std::env::current_exe()?), ProcessGroup::new()?);
+        let mut command = Command::new(std::env::current_exe()?);
+        let group = ProcessGroup::new()?;
         command
             .arg("worker")
             .arg(&self.dir)
             .args([&self.name, &self.servers])
             .envs(self.shim.environment.clone());
-        (self.running, self.told_to_end) = (
-            Some((group.spawn(command.stdout(log.try_clone()?).stderr(log))?, group)),
-            false,
-        );
+        command.stdout(log.try_clone()?).stderr(log);
+        let child = group.spawn(&mut command)?;
+        self.running = Some((child, group));
+        self.told_to_end = false;
         Ok(())
     }
 }

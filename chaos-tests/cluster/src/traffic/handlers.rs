@@ -52,14 +52,13 @@ impl Handler {
     }
 
     async fn run(&self, queue: &str, id: u64, attempt: u32, fence: u64, body: &[u8]) -> Ending {
-        let (worker, queue, name) = (self.worker.clone(), queue.to_owned(), name_of(body));
         self.history.record(Event::Started(Start {
-            worker,
-            queue,
+            worker: self.worker.clone(),
+            queue: queue.to_owned(),
             id,
             attempt,
             fence,
-            name,
+            name: name_of(body),
         }));
         let mut running = Running {
             history: &self.history,
@@ -67,11 +66,13 @@ impl Handler {
             ending: Ending::Aborted,
         };
         // The checks find a body that was never published.
-        let (plan, millis) = serde_json::from_slice(body).map_or((Plan::Reject, 0), |it: Body| (it.plan, it.millis));
+        let (plan, millis) = match serde_json::from_slice::<Body>(body) {
+            Ok(body) => (body.plan, body.millis),
+            Err(_) => (Plan::Reject, 0),
+        };
         let end = Instant::now() + Duration::from_millis(millis);
-        while let Some(left) = end
-            .checked_duration_since(Instant::now())
-            .filter(|_| !self.hurry.exists())
+        while let Some(left) = end.checked_duration_since(Instant::now())
+            && !self.hurry.exists()
         {
             sleep(left.min(Duration::from_millis(100))).await;
         }
@@ -88,7 +89,8 @@ impl Handler {
 
 pub async fn client_worker(dir: &Path, name: &str, servers: &str) -> Result<()> {
     tracing_subscriber::fmt().with_ansi(false).init();
-    let (handler, mut terminations) = (Arc::new(Handler::new(dir, name)?), signal(SignalKind::terminate())?);
+    let handler = Arc::new(Handler::new(dir, name)?);
+    let mut terminations = signal(SignalKind::terminate())?;
     let mut worker = Client::new(servers)?
         .worker()
         .name(name)
@@ -98,10 +100,19 @@ pub async fn client_worker(dir: &Path, name: &str, servers: &str) -> Result<()> 
     let gated = Subscription::new(COPIES[0]).latch(NAMED_LATCH);
     for subscription in [PLAIN.into(), KEYED.into(), Subscription::new(SLOW).max(2), gated] {
         let handler = handler.clone();
-        worker = worker.handle(subscription, move |it: Delivery| {
+        worker = worker.handle(subscription, move |delivery: Delivery| {
             let handler = handler.clone();
             async move {
-                match handler.run(&it.queue, it.id, it.attempt, it.fence, &it.body).await {
+                match handler
+                    .run(
+                        &delivery.queue,
+                        delivery.id,
+                        delivery.attempt,
+                        delivery.fence,
+                        &delivery.body,
+                    )
+                    .await
+                {
                     Ending::Done => Outcome::DONE,
                     Ending::Rejected => Outcome::reject("as planned"),
                     Ending::Snoozed => Outcome::snooze().after(Duration::from_millis(SNOOZE_MS)),
@@ -139,10 +150,8 @@ pub async fn resident(dir: &Path, node: &str) -> Result<()> {
         fence: u64,
         body: String,
     }
-    let (handler, mut replies) = (
-        Handler::new(dir, node)?,
-        std::fs::File::options().write(true).open("/dev/fd/3")?,
-    );
+    let handler = Handler::new(dir, node)?;
+    let mut replies = std::fs::File::options().write(true).open("/dev/fd/3")?;
     for line in std::io::stdin().lines() {
         let Request {
             queue,
@@ -185,23 +194,25 @@ async fn receive_from(address: &str, handler: &Handler) -> Result<()> {
     loop {
         // The lease runs from the grant, which is after this. So whatever ends in time was within it.
         let handling = async {
-            for it in node.receive(request.clone()).await?.into_inner().messages {
-                let body = it.message.unwrap_or_default().body;
-                let outcome = match handler.run(UNARY, it.id, it.attempt, it.fence, &body).await {
+            for delivery in node.receive(request.clone()).await?.into_inner().messages {
+                let body = delivery.message.unwrap_or_default().body;
+                let outcome = match handler
+                    .run(UNARY, delivery.id, delivery.attempt, delivery.fence, &body)
+                    .await
+                {
                     Ending::Done => api::Outcome::Done,
                     Ending::Rejected => api::Outcome::Reject,
                     Ending::Snoozed => api::Outcome::Snooze,
                     _ => api::Outcome::Retry,
                 };
-                let (receipts, delay_ms) = (vec![it.receipt], Some(SNOOZE_MS));
                 let settle = api::SettleRequest {
-                    receipts,
+                    receipts: vec![delivery.receipt],
                     outcome: outcome.into(),
-                    delay_ms,
+                    delay_ms: Some(SNOOZE_MS),
                     ..Default::default()
                 };
                 if node.settle(settle).await?.into_inner().settled {
-                    handler.history.record(Event::SettleConfirmed { fence: it.fence });
+                    handler.history.record(Event::SettleConfirmed { fence: delivery.fence });
                 }
             }
             anyhow::Ok(())

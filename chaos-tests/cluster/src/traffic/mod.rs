@@ -86,10 +86,9 @@ impl Traffic {
     pub async fn start(testbed: &Testbed, rng: &mut SmallRng) -> Result<Traffic> {
         let client = testbed.cluster.client();
         for queue in QUEUES {
-            let (max_attempts, max_in_flight) = (Some(MAX_ATTEMPTS), (queue == SLOW).then_some(SLOW_IN_FLIGHT));
             let settings = QueueSettings {
-                max_attempts,
-                max_in_flight,
+                max_attempts: Some(MAX_ATTEMPTS),
+                max_in_flight: (queue == SLOW).then_some(SLOW_IN_FLIGHT),
                 backoff_ms: Some(20),
                 ..Default::default()
             };
@@ -100,7 +99,9 @@ impl Traffic {
         }
         client.open_latch(Target::latch(NAMED_LATCH)).await?;
 
-        let (stop, mut tasks, mut consumers) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
+        let stop = CancellationToken::new();
+        let mut tasks = JoinSet::new();
+        let mut consumers = JoinSet::new();
         let addresses: Vec<_> = testbed
             .cluster
             .nodes
@@ -139,7 +140,9 @@ impl Traffic {
     /// Ends the publishing and the pausing, once each call has returned.
     pub async fn stop(&mut self) -> Result<()> {
         self.stop.cancel();
-        while self.tasks.join_next().await.transpose()?.is_some() {}
+        while let Some(ended) = self.tasks.join_next().await {
+            ended?;
+        }
         Ok(())
     }
 }

@@ -24,12 +24,12 @@ pub(super) async fn pause_and_resume(mut actor: Actor, workers: Vec<String>) {
             2 | 3 => Gate::Worker(workers.choose(rng).expect("there are some").clone()),
             nth => Gate::Queue([PLAIN, KEYED, SLOW, UNARY, COPIES[1]][nth % 5].to_owned()),
         };
-        let (hold, is_timed) = (format!("hold-{:08x}", rng.random::<u32>()), rng.random_bool(0.2));
+        let hold = format!("hold-{:08x}", rng.random::<u32>());
+        let is_timed = rng.random_bool(0.2);
         let lasts = if is_timed { Duration::from_secs(1) } else { LONGEST_HOLD };
         // After an error the hold may stand, until its timer.
-        let _ = actor
-            .stop
-            .clone()
+        let stop = actor.stop.clone();
+        let _ = stop
             .run_until_cancelled(pause(&mut actor, gate, &hold, lasts, is_timed))
             .await;
     }
@@ -124,10 +124,14 @@ async fn call(client: &Client, target: Target, operation: Operation) -> Result<L
             .take()
             .await
             .map(|_| LatchResult::Taken)?,
-        Operation::Release(bit) if client.resume([target.clone()], &[name(bit)]).await?.changed => {
-            LatchResult::Released
+        Operation::Release(bit) => {
+            let resumed = client.resume([target], &[name(bit)]).await?;
+            if resumed.changed {
+                LatchResult::Released
+            } else {
+                LatchResult::AlreadyOpen
+            }
         }
-        Operation::Release(_) => LatchResult::AlreadyOpen,
         Operation::Read => {
             let holds = client.latch(target).await?.holds;
             LatchResult::Holds(

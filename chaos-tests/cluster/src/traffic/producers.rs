@@ -12,11 +12,12 @@ use crate::history::{Event, Publish, name_of};
 pub(super) async fn publish_mixed(mut actor: Actor, producer: usize) {
     let mut confirmations = JoinSet::new();
     while actor.rest(0..80).await {
-        for _ in 0..if actor.rng.random_bool(0.02) {
+        let burst = if actor.rng.random_bool(0.02) {
             50
         } else {
             actor.rng.random_range(1..4)
-        } {
+        };
+        for _ in 0..burst {
             let to = match actor.rng.random_range(0..20) {
                 0..9 => Destination::Queue(PLAIN),
                 9..14 => Destination::Queue(KEYED),
@@ -72,7 +73,8 @@ impl Actor {
             filler: Alphanumeric.sample_string(rng, filler_bytes),
         };
         let body = serde_json::to_vec(&body).expect("it is plain data");
-        let (name, message) = (name_of(&body), Message::new(body));
+        let name = name_of(&body);
+        let message = Message::new(body);
 
         let key = (to == Destination::Queue(KEYED)).then(|| format!("key-{}", rng.random_range(0..40)));
         let option = if to == Destination::Queue(PLAIN) {
@@ -99,13 +101,16 @@ impl Actor {
             may_expire: option == 0,
         }));
         let confirmation = self.client.send(to, message).await.expect("the message is valid");
-        let (history, disk_refusals) = (self.history.clone(), self.disk_refusals.clone());
+        let history = self.history.clone();
+        let disk_refusals = self.disk_refusals.clone();
         confirmations.spawn(async move {
             match confirmation.await {
                 Ok(receipt) => history.record(Event::Confirmed { name, id: receipt.id }),
                 Err(Error::OutcomeUnknown(_)) => {}
                 Err(error) => {
-                    disk_refusals.fetch_add(matches!(error, Error::Full(_)).into(), Relaxed);
+                    if matches!(error, Error::Full(_)) {
+                        disk_refusals.fetch_add(1, Relaxed);
+                    }
                     history.record(Event::Refused {
                         name,
                         why: error.to_string(),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use latchq_client::Outcome;
-use latchq_client::internals::{Action, InstanceId, Job, Lane, Limits, Pool, Protocol, Step};
+use latchq_client::internals::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Protocol, Step};
 use latchq_machine::{Command, Refusal, WorkerId};
 use latchq_proto::v1;
 
@@ -218,7 +218,7 @@ impl World {
 
     fn take_step(&mut self, slot: usize, id: InstanceId, step: Step) {
         match step {
-            Step::Run(job) => self.handle(slot, id, job),
+            Step::Run(delivery) => self.handle(slot, id, delivery),
             Step::Idle => {}
             Step::Retire => self.in_worker(slot, 0..10, move |world| {
                 let now = world.instant();
@@ -227,17 +227,20 @@ impl World {
         }
     }
 
-    fn handle(&mut self, slot: usize, id: InstanceId, job: Job) {
-        self.note("handlers run", (slot, QUEUES[id.lane], job.id, job.token, job.attempt));
+    fn handle(&mut self, slot: usize, id: InstanceId, delivery: PendingDelivery) {
+        self.note(
+            "handlers run",
+            (slot, QUEUES[id.lane], delivery.id, delivery.token, delivery.attempt),
+        );
         let worker = &mut self.workers[slot];
-        worker.running.insert(job.token, (id, self.now_ms));
+        worker.running.insert(delivery.token, (id, self.now_ms));
         assert!(
             worker.running.len() <= worker.max as usize,
             "promise 5: a pool runs more than its max of {}",
             worker.max
         );
-        self.model.handler_started(slot, id.lane, &job);
-        if job.message.windows(POISON.len()).any(|it| it == POISON) {
+        self.model.handler_started(slot, id.lane, &delivery);
+        if delivery.message.windows(POISON.len()).any(|it| it == POISON) {
             return self.in_worker(slot, 0..5, move |world| world.kill_worker(slot));
         }
         let lasts = match self.pick(0..100) {
@@ -251,7 +254,7 @@ impl World {
             19..21 => Outcome::reject("it is bad"),
             _ => Outcome::DONE,
         };
-        self.in_worker(slot, lasts, move |world| world.finish(slot, job.token, outcome));
+        self.in_worker(slot, lasts, move |world| world.finish(slot, delivery.token, outcome));
     }
 
     fn finish(&mut self, slot: usize, token: u64, outcome: Outcome) {

@@ -40,7 +40,8 @@ class Connection:
         if token and token_file:
             raise InvalidError("give a token or a token_file, not both")
         if token is None and token_file is None:
-            token, token_file = os.environ.get("LATCHQ_TOKEN"), os.environ.get("LATCHQ_TOKEN_FILE")
+            token = os.environ.get("LATCHQ_TOKEN")
+            token_file = os.environ.get("LATCHQ_TOKEN_FILE")
         if ca_file is None:
             ca_file = os.environ.get("LATCHQ_CA_FILE")
         timeout_ms = millis("timeout", timeout)
@@ -48,7 +49,8 @@ class Connection:
             raise InvalidError("timeout must be more than zero")
         self._server = server if isinstance(server, str) else ",".join(server)
         token = _read(token_file) if token_file else token or None
-        self._native = _native.Client(self._server, token, _read(ca_file) if ca_file else None, timeout_ms, owner)
+        ca = _read(ca_file) if ca_file else None
+        self._native = _native.Client(self._server, token, ca, timeout_ms, owner)
         self._workers: set[BaseWorker] = set()
         _process.add_client(self, self._native)
 

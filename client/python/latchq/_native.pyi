@@ -1,4 +1,4 @@
-"""The Rust client. Rust never calls into Python: Python waits for it, or polls it and is rung."""
+"""The Rust client. Rust never calls into Python: Python waits for it, or polls it and is woken."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -18,10 +18,10 @@ def mark_log() -> None:
     """Makes `next_log` return the level 0, after all that has been logged so far."""
 
 @final
-class Bell:
+class LoopWaker:
     """Wakes one event loop. Its descriptor is readable while there are tokens to collect."""
 
-    def __new__(cls) -> Bell: ...
+    def __new__(cls) -> LoopWaker: ...
     def fileno(self) -> int: ...
     def collect(self) -> list[int]: ...
 
@@ -31,8 +31,8 @@ class Pending(Generic[_T]):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Blocks, without the GIL and open to Ctrl-C. Returns whether it has ended."""
-    def poll(self, bell: Bell, token: int) -> bool:
-        """Whether it has ended. If not, the bell gets the token when it is worth asking again."""
+    def poll(self, loop_waker: LoopWaker, token: int) -> bool:
+        """Whether it has ended. If not, the waker gets the token when it is worth asking again."""
     def result(self) -> _T:
         """Waits if need be, then returns or raises. It may be called again."""
     def cancel(self) -> None:
@@ -128,20 +128,20 @@ class Watch:
 class Worker:
     """Dropping it begins a graceful stop."""
 
-    def next_desk(self) -> Pending[tuple[int, Desk] | None]:
+    def next_instance(self) -> Pending[tuple[int, InstanceHandle] | None]:
         """Each instance that the pool starts, with its handler's index. None once the worker has stopped."""
     def stop(self, now: bool) -> None:
-        """Begins a stop; `now` skips the grace. The desks must go on being served."""
+        """Begins a stop; `now` skips the grace. The instances must go on being served."""
     def stopped(self) -> Pending[None]: ...
 
 @final
-class Desk:
+class InstanceHandle:
     """One instance of the pool, for a thread or a task to serve. Each message needs a `done` or a `settle`."""
 
     def next(self) -> Message | None:
         """Blocks until the next message. None means that the instance is retired."""
-    def poll(self, bell: Bell, token: int) -> Message | Literal[False] | None:
-        """Like `next`. False means that the bell will get the token when it is worth asking again."""
+    def poll(self, loop_waker: LoopWaker, token: int) -> Message | Literal[False] | None:
+        """Like `next`. False means that the waker will get the token when it is worth asking again."""
     def done(self, follow_ups: Sequence[tuple[str, bool, _Body, _Options]] = ()) -> None: ...
     def settle(
         self, outcome: Literal["retry", "snooze", "reject", "give_back"], error: str, delay_ms: int | None

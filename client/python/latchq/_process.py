@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import _native, _signals
-from ._desks import Crew
+from ._instance_handles import Crew
 from .errors import LatchqError
 
 _log = logging.getLogger("latchq")
@@ -132,7 +132,8 @@ def _flush_when_child_ends(flush: Callable[[], None]) -> None:
 def _after_fork() -> None:
     global _log_started, _log_marked
     _native.after_fork()
-    _log_started, _log_marked = threading.Lock(), threading.Event()
+    _log_started = threading.Lock()
+    _log_marked = threading.Event()
     _crews.clear()
     _clients.clear()
     _flushes.clear()

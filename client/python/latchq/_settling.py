@@ -7,7 +7,7 @@ import logging
 import traceback
 
 from ._arguments import millis
-from ._native import Desk, Message
+from ._native import InstanceHandle, Message
 from .outcomes import Done, Reject, Retry, Snooze
 
 _log = logging.getLogger("latchq")
@@ -16,10 +16,10 @@ _log = logging.getLogger("latchq")
 _CAUSE_CHARACTERS = 240
 
 
-def returned(desk: Desk, result: object) -> None:
+def returned(handle: InstanceHandle, result: object) -> None:
     """Settles a message whose handler returned something other than None. It raises what is the handler's failure."""
     if isinstance(result, Done):
-        desk.done(result.follow_ups)
+        handle.done(result.follow_ups)
     elif isinstance(result, Reject | Retry | Snooze):
         raise result
     elif result is Reject or result is Retry or result is Snooze:
@@ -30,21 +30,22 @@ def returned(desk: Desk, result: object) -> None:
     elif inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise TypeError("the handler returned a generator, which never ran")
     else:
-        desk.done()
+        handle.done()
 
 
-def raised(desk: Desk, message: Message, error: BaseException) -> None:
+def raised(handle: InstanceHandle, message: Message, error: BaseException) -> None:
     """Settles a message whose handler raised."""
     if isinstance(error, Snooze):
-        desk.settle("snooze", "", millis("delay", error.delay))
+        handle.settle("snooze", "", millis("delay", error.delay))
         return
     # The first frame is latchq's own.
     error = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
     if isinstance(error, Reject):
-        desk.settle("reject", _describe(error), None)
+        handle.settle("reject", _describe(error), None)
         _log.warning("message %d of %s was rejected: %s", message.id, message.queue, _cause(error))
     else:
-        desk.settle("retry", _describe(error), millis("delay", error.delay) if isinstance(error, Retry) else None)
+        delay_ms = millis("delay", error.delay) if isinstance(error, Retry) else None
+        handle.settle("retry", _describe(error), delay_ms)
         _log.warning(
             "message %d of %s failed on attempt %d", message.id, message.queue, message.attempt, exc_info=error
         )
@@ -52,7 +53,8 @@ def raised(desk: Desk, message: Message, error: BaseException) -> None:
 
 def _describe(error: BaseException) -> str:
     """The traceback. Dead letters are grouped by its last line, so that is made to name the cause."""
-    text, cause = "".join(traceback.format_exception(error)).rstrip(), _cause(error)
+    text = "".join(traceback.format_exception(error)).rstrip()
+    cause = _cause(error)
     if not text.endswith(f"\n{cause}"):
         text += f"\n{cause}"
     return text.encode(errors="backslashreplace").decode()

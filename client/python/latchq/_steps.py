@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
-from ._bell import ended
+from ._loop_waker import ended
 from ._native import Pending
 
 _P = ParamSpec("_P")
@@ -40,9 +40,11 @@ def block_on(steps: Steps[_T]) -> _T:
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            resume, answer = steps.send, step.pending.wait(step.timeout) if type(step) is Wait else step.result()
+            answer = step.pending.wait(step.timeout) if type(step) is Wait else step.result()
+            resume = steps.send
         except BaseException as error:  # noqa: BLE001
-            resume, answer = steps.throw, _interrupted(step, error)
+            answer = _interrupted(step, error)
+            resume = steps.throw
 
 
 async def await_on(steps: Steps[_T]) -> _T:
@@ -64,7 +66,8 @@ async def await_on(steps: Steps[_T]) -> _T:
                 answer = await asyncio.wait([step])
             resume = steps.send
         except BaseException as error:  # noqa: BLE001
-            resume, answer = steps.throw, _interrupted(step, error)
+            answer = _interrupted(step, error)
+            resume = steps.throw
 
 
 async def _within(pending: Pending[Any], timeout: float | None) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from . import _process, _signals
 from ._arguments import Duration, millis, names
 from ._connection import Connection
-from ._desks import Crew, Handler
+from ._instance_handles import Crew, Handler
 from ._native import Message
 from ._steps import Awaited, Steps, call
 from .errors import ForkError, LatchqError, RefusedError
@@ -21,10 +21,12 @@ _F = TypeVar("_F", bound=Callable[[Message], object])
 
 class BaseWorker:
     def __init__(self, client: Connection, settings: dict[str, Any]) -> None:
-        self._client, self._settings = client, settings
+        self._client = client
+        self._settings = settings
         self._handlers: list[Handler] = []
         self._crew: Crew | None = None
-        self._is_started = self._is_told_to_stop = False
+        self._is_started = False
+        self._is_told_to_stop = False
 
     def handle(
         self,
@@ -100,7 +102,8 @@ class BaseWorker:
         _process.remove_crew(crew)
 
     def _start(self) -> Steps[None]:
-        self._launch((yield from self._register()))
+        crew = yield from self._register()
+        self._launch(crew)
 
     def _register(self) -> Steps[Crew]:
         if self._is_started or self._is_told_to_stop:

@@ -7,9 +7,10 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from ._arguments import Body, MessageOptions, destination, latch_target, message_options
-from ._bell import ended, this_bell
 from ._client import SENDS_IN_A_TURN, BaseClient
-from ._desks import uncancel
+from ._instance_handles import uncancel
+from ._loop_waker import ended
+from ._loop_waker import this_loop_waker as this_bell
 from ._native import Pending, Receipt
 from ._pauses import BasePause, BaseWatch
 from ._steps import Awaited, await_on

@@ -2,11 +2,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use futures::{FutureExt, TryFutureExt};
+use futures::TryFutureExt;
 use latchq_client::{Access, LatchWatch};
 use pyo3::prelude::*;
 
-use crate::convert::{Builder, Data, arguments, exception};
+use crate::convert::{Data, arguments, exception};
 use crate::message::{destination, outgoing};
 use crate::pending::Pending;
 use crate::process::{Owned, Process};
@@ -37,12 +37,12 @@ impl Client {
             let _entered = process.runtime.enter();
             latchq_client::Client::with_access(addresses, &Access { token, ca })
         };
-        let client = made
-            .map_err(|error| exception(py, error))?
-            .with_timeout(Duration::from_millis(timeout_ms));
-        Ok(Client(process.own(Arc::new(
-            client.with(owner, |client, owner: String| client.with_owner(owner)),
-        ))))
+        let mut client = made.map_err(|error| exception(py, error))?;
+        client = client.with_timeout(Duration::from_millis(timeout_ms));
+        if let Some(owner) = owner {
+            client = client.with_owner(owner);
+        }
+        Ok(Client(process.own(Arc::new(client))))
     }
 
     fn send(
@@ -53,17 +53,14 @@ impl Client {
         body: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Pending> {
-        let ((process, client), message) = (self.parts()?, outgoing(body, options)?);
+        let (process, client) = self.parts()?;
+        let message = outgoing(body, options)?;
         let taken = Pending::polled(process, async move {
             let confirmation = client.send(destination(&to, is_topic), message).await?;
-            Ok(Pending::polled(
-                process,
-                confirmation.map_ok(|it| Receipt {
-                    id: it.id,
-                    duplicate: it.duplicate,
-                }),
-            ))
+            let confirmed = confirmation.map_ok(|receipt| Receipt::new(receipt.id, receipt.duplicate));
+            Ok(Pending::polled(process, confirmed))
         });
+        // The first poll hands the message to the producer, unless its buffer is full.
         taken.advance(py, Waker::noop())?;
         Ok(taken)
     }
@@ -71,7 +68,8 @@ impl Client {
     fn flush(&self) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
         Ok(Pending::polled(process, async move {
-            client.flush().map(|()| Ok(Data(()))).await
+            client.flush().await;
+            Ok(Data(()))
         }))
     }
 
@@ -82,25 +80,24 @@ impl Client {
 
     fn pause(&self, settings: &Bound<'_, PyAny>) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
-        Ok(Pending::spawn(
-            process,
-            pause::take(process, client, arguments(settings)?),
-        ))
+        let taking = pause::take(process, client, arguments(settings)?);
+        Ok(Pending::spawn(process, taking))
     }
 
     fn watch_latch(&self, target: &Bound<'_, PyAny>) -> PyResult<Pending> {
-        let ((process, client), target) = (self.parts()?, arguments(target)?);
+        let (process, client) = self.parts()?;
+        let target = arguments(target)?;
         Ok(Pending::spawn(process, async move {
-            Ok(Watch(process.own(Arc::new(client.watch_latch(target).await?.1.into()))))
+            let (_latch, watch) = client.watch_latch(target).await?;
+            let watch = Arc::new(tokio::sync::Mutex::new(watch));
+            Ok(Watch(process.own(watch)))
         }))
     }
 
     fn start_worker(&self, settings: &Bound<'_, PyAny>) -> PyResult<Pending> {
         let (process, client) = self.parts()?;
-        Ok(Pending::spawn(
-            process,
-            worker::start(process, client, arguments(settings)?),
-        ))
+        let starting = worker::start(process, client, arguments(settings)?);
+        Ok(Pending::spawn(process, starting))
     }
 }
 
@@ -125,11 +122,8 @@ impl Receipt {
     }
 
     fn __repr__(&self) -> String {
-        format!(
-            "Receipt(id={}, duplicate={})",
-            self.id,
-            if self.duplicate { "True" } else { "False" }
-        )
+        let duplicate = if self.duplicate { "True" } else { "False" };
+        format!("Receipt(id={}, duplicate={duplicate})", self.id)
     }
 }
 

@@ -64,22 +64,33 @@ impl<'py, T: Serialize> IntoPyObject<'py> for Data<T> {
 
 /// Reads a dict of arguments, in which `None` is the same as a key that is left out.
 pub fn arguments<T: DeserializeOwned>(dict: &Bound<'_, PyAny>) -> PyResult<T> {
-    fn drop_nulls(value: &mut Value) {
-        match value {
-            Value::Object(fields) => fields.retain(|_, field| {
-                drop_nulls(field);
-                !field.is_null()
-            }),
-            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-            _ => {}
-        }
-    }
-    let mut value = pythonize::depythonize(dict).map_err(|error| PyTypeError::new_err(error.to_string()))?;
+    let mut value: Value = pythonize::depythonize(dict).map_err(|error| PyTypeError::new_err(error.to_string()))?;
     drop_nulls(&mut value);
-    serde_path_to_error::deserialize(value).map_err(|error| match error.inner().to_string() {
-        cause if cause.starts_with("invalid type") => PyTypeError::new_err(error.to_string()),
-        _ => InvalidError::new_err(error.to_string()),
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        // serde_json gives a wrong type and a wrong value the same category, so only the text tells them apart.
+        if error.inner().to_string().starts_with("invalid type") {
+            PyTypeError::new_err(error.to_string())
+        } else {
+            InvalidError::new_err(error.to_string())
+        }
     })
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            for field in fields.values_mut() {
+                drop_nulls(field);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
+        _ => {}
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -93,6 +104,7 @@ impl From<Millis> for Duration {
 
 /// For builders whose settings Python may leave out.
 pub trait Builder: Sized {
+    /// Calls `set` if there is a value, and otherwise keeps the default.
     fn with<T: Into<U>, U>(self, value: Option<T>, set: impl FnOnce(Self, U) -> Self) -> Self {
         match value {
             Some(value) => set(self, value.into()),

@@ -4,10 +4,10 @@
 //! No Rust thread ever takes the GIL. Python's own threads and event loops poll, and are woken through a parked thread
 //! or a pipe. So a handler that holds the GIL delays no lease, and the interpreter may end at any moment.
 
-mod bell;
 mod calls;
 mod client;
 mod convert;
+mod loop_waker;
 mod message;
 mod pause;
 mod pending;
@@ -18,13 +18,13 @@ mod worker;
 mod _native {
     #[pymodule_export]
     use crate::{
-        bell::Bell,
         client::{Client, Receipt, Watch},
+        loop_waker::LoopWaker,
         message::Message,
         pause::Held,
         pending::Pending,
         process::{after_fork, mark_log, next_log},
-        worker::{Desk, Worker},
+        worker::{InstanceHandle, Worker},
     };
 
     #[pymodule_export]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::FutureExt;
 use latchq_client::{Delivery, Destination, Error};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -42,7 +43,7 @@ fn body_bytes(body: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
 pub fn outgoing(body: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyAny>>) -> PyResult<latchq_client::Message> {
     use latchq_client::Message;
 
-    let message = Message::new(body_bytes(body)?);
+    let mut message = Message::new(body_bytes(body)?);
     let Some(options) = options else { return Ok(message) };
     let Options {
         key,
@@ -52,8 +53,10 @@ pub fn outgoing(body: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyAny>>) -> 
         ttl_ms,
         priority,
     } = arguments(options)?;
-    Ok((headers.into_iter().flatten())
-        .fold(message, |message, (name, value)| message.header(name, value))
+    for (name, value) in headers.unwrap_or_default() {
+        message = message.header(name, value);
+    }
+    Ok(message
         .with(key, |message, key: String| message.key(key))
         .with(dedup_id, |message, id: String| message.dedup_id(id))
         .with(delay_ms, Message::delay)
@@ -66,6 +69,14 @@ pub fn destination(name: &str, is_topic: bool) -> Destination<'_> {
         Destination::Topic(name)
     } else {
         Destination::Queue(name)
+    }
+}
+
+/// Reads a `timedelta` or a number of seconds.
+fn seconds(timeout: &Bound<'_, PyAny>) -> PyResult<f64> {
+    match timeout.extract::<Duration>() {
+        Ok(timedelta) => Ok(timedelta.as_secs_f64()),
+        Err(_) => timeout.extract::<f64>(),
     }
 }
 
@@ -86,9 +97,14 @@ impl Message {
         headers: Option<BTreeMap<String, String>>,
     ) -> PyResult<Message> {
         let mut made = Delivery::default();
-        made.body = body.map(body_bytes).transpose()?.unwrap_or_default().into();
-        (made.queue, made.id, made.attempt) = (queue.into(), id, attempt);
-        (made.key, made.headers) = (key.unwrap_or_default(), headers.unwrap_or_default());
+        if let Some(body) = body {
+            made.body = body_bytes(body)?.into();
+        }
+        made.queue = queue.into();
+        made.id = id;
+        made.attempt = attempt;
+        made.key = key.unwrap_or_default();
+        made.headers = headers.unwrap_or_default();
         Ok(Message(made))
     }
 
@@ -139,14 +155,9 @@ impl Message {
 
     #[pyo3(signature = (timeout = None))]
     fn wait_for_stop(&self, py: Python<'_>, timeout: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
-        let seconds = |timeout: &Bound<'_, PyAny>| {
-            timeout
-                .extract::<Duration>()
-                .map(|timedelta| timedelta.as_secs_f64())
-                .or_else(|_| timeout.extract())
-        };
-        let stopping = futures::FutureExt::map(self.0.stopping(), |()| Ok::<_, Error>(true));
-        Pending::polled(Process::current(py)?, stopping).wait(py, timeout.map(seconds).transpose()?)
+        let timeout = timeout.map(seconds).transpose()?;
+        let stopping = self.0.stopping().map(|()| Ok::<_, Error>(true));
+        Pending::polled(Process::current(py)?, stopping).wait(py, timeout)
     }
 
     fn __repr__(&self) -> String {

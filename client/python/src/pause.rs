@@ -30,12 +30,16 @@ pub async fn take(process: &'static Process, client: Arc<Client>, settings: Sett
         timeout_ms,
         allow_lost,
     } = settings;
-    let pause = (client.pause(targets).hold(hold).reason(reason))
-        .with(own_hold.then_some(()), |pause, ()| pause.own_hold())
-        .with(allow_lost.then_some(()), |pause, ()| pause.allow_lost())
-        .with(lasts_ms, Pause::lasts)
-        .with(timeout_ms, Pause::timeout);
-    Ok(Held(process.own(Arc::new(pause.take().await?))))
+    let mut pause = client.pause(targets).hold(hold).reason(reason);
+    if own_hold {
+        pause = pause.own_hold();
+    }
+    if allow_lost {
+        pause = pause.allow_lost();
+    }
+    let pause = pause.with(lasts_ms, Pause::lasts).with(timeout_ms, Pause::timeout);
+    let held = pause.take().await?;
+    Ok(Held(process.own(Arc::new(held))))
 }
 
 #[pyclass(frozen, module = "latchq._native")]

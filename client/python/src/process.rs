@@ -19,21 +19,30 @@ const UNREAD_LINES: usize = 1024;
 /// Locked only with the GIL, and so never during a fork.
 static CURRENT: Mutex<Option<&Process>> = Mutex::new(None);
 
+/// As Python gets it: a level of the `logging` module, and the text.
 type Line = (u8, String);
+
+/// Not a line of the log. It tells Python's reader that every line before it has been read.
+const MARK: Line = (0, String::new());
 
 pub struct Process {
     pub runtime: Runtime,
     log: parking_lot::Mutex<mpsc::Receiver<Line>>,
     lines: mpsc::SyncSender<Line>,
+    /// Set in a forked child, on its copy of the parent's `Process`.
     is_parent: AtomicBool,
 }
 
 impl Process {
     pub fn current(_: Python<'_>) -> PyResult<&'static Process> {
-        match &mut *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(process) => Ok(process),
-            none => Ok(none.insert(Box::leak(Box::new(Process::start()?)))),
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(process) = *current {
+            return Ok(process);
         }
+        // It is never dropped, because a forked child could not shut down a runtime whose threads it lacks.
+        let process: &'static Process = Box::leak(Box::new(Process::start()?));
+        *current = Some(process);
+        Ok(process)
     }
 
     fn start() -> std::io::Result<Process> {
@@ -47,6 +56,7 @@ impl Process {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("latchq")
+            // Dropping the guard would unset the logger, which should last as long as the thread.
             .on_thread_start(move || std::mem::forget(tracing::dispatcher::set_default(&logger)))
             .enable_all()
             .build()?;
@@ -69,19 +79,18 @@ impl Process {
 /// Something that only the process that made it may use, or even drop: its locks and sockets are that process's.
 pub struct Owned<T> {
     pub process: &'static Process,
+    /// `None` only while it is being dropped.
     value: Option<T>,
 }
 
 impl<T> Owned<T> {
     pub fn get(&self) -> PyResult<&T> {
-        self.value
-            .as_ref()
-            .filter(|_| !self.process.is_parent.load(Relaxed))
-            .ok_or_else(|| {
-                ForkError::new_err(
-                    "this latchq object was made before a fork; call latchq.connect() in the child process",
-                )
-            })
+        match &self.value {
+            Some(value) if !self.process.is_parent.load(Relaxed) => Ok(value),
+            _ => Err(ForkError::new_err(
+                "this latchq object was made before a fork; call latchq.connect() in the child process",
+            )),
+        }
     }
 }
 
@@ -103,14 +112,14 @@ pub fn after_fork() {
 #[pyfunction]
 pub fn next_log(py: Python<'_>) -> PyResult<Line> {
     let process = Process::current(py)?;
-    Ok(py
-        .detach(|| process.log.lock().recv())
-        .expect("the runtime is never dropped"))
+    let line = py.detach(|| process.log.lock().recv());
+    Ok(line.expect("the runtime is never dropped"))
 }
 
 #[pyfunction]
 pub fn mark_log(py: Python<'_>) -> PyResult<()> {
-    Process::current(py).map(|process| drop(process.lines.try_send(Line::default())))
+    let _ = Process::current(py)?.lines.try_send(MARK);
+    Ok(())
 }
 
 struct ToPython(mpsc::SyncSender<Line>);
@@ -123,11 +132,9 @@ impl<S: Subscriber> Layer<S> for ToPython {
             _ => 20,
         };
         let mut text = String::new();
-        if DefaultFields::new()
-            .format_fields(Writer::new(&mut text), event)
-            .is_ok()
-        {
-            drop(self.0.try_send((level, text)));
+        let formatted = DefaultFields::new().format_fields(Writer::new(&mut text), event);
+        if formatted.is_ok() {
+            let _ = self.0.try_send((level, text));
         }
     }
 }

@@ -1,11 +1,12 @@
-//! A worker whose instances are desks, which Python's threads and tasks serve.
+//! A worker whose handlers are Python's. Each instance that the pool starts reaches Python as an `InstanceHandle`, and
+//! Python starts a thread or a task to serve it.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures::FutureExt;
-use latchq_client::internals::{self, Desks};
+use latchq_client::internals::{self, ExternalHandler};
 use latchq_client::{Client, Error, Outcome, Subscription, WorkerBuilder};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -13,8 +14,8 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::bell::Bell;
 use crate::convert::{Builder, Data, Millis};
+use crate::loop_waker::LoopWaker;
 use crate::message::{Message, destination, outgoing};
 use crate::pending::{Pending, with_thread_waker};
 use crate::process::{Owned, Process};
@@ -42,37 +43,43 @@ struct HandlerSettings {
     timeout_ms: Option<Millis>,
 }
 
+impl HandlerSettings {
+    fn into_subscription(self) -> Subscription {
+        let mut subscription = Subscription::new(self.queue).consumer(self.consumer).min(self.min);
+        for latch in self.latches {
+            subscription = subscription.latch(latch);
+        }
+        subscription
+            .with(self.max, Subscription::max)
+            .with(self.timeout_ms, Subscription::timeout)
+    }
+}
+
 pub async fn start(process: &'static Process, client: Arc<Client>, settings: Settings) -> Result<Worker, Error> {
-    let mut worker = (client.worker())
+    let mut worker = client
+        .worker()
         .with(settings.name, |worker, name: String| worker.name(name))
         .with(settings.min, WorkerBuilder::min)
         .with(settings.max, WorkerBuilder::max)
         .with(settings.idle_timeout_ms, WorkerBuilder::idle_timeout)
         .with(settings.lease_ms, WorkerBuilder::lease)
         .with(settings.grace_ms, WorkerBuilder::grace);
-    let (opened, desks) = mpsc::unbounded_channel();
+    let (sender, new_instances) = mpsc::unbounded_channel();
     for (index, handler) in settings.handlers.into_iter().enumerate() {
-        let subscription = (handler.latches.into_iter())
-            .fold(
-                Subscription::new(handler.queue)
-                    .consumer(handler.consumer)
-                    .min(handler.min),
-                Subscription::latch,
-            )
-            .with(handler.max, Subscription::max)
-            .with(handler.timeout_ms, Subscription::timeout);
-        let opened = opened.clone();
-        let open = move |desk| {
-            opened
-                .send((index, Desk(process.own(desk))))
+        let sender = sender.clone();
+        let pass_to_python = move |handle: internals::InstanceHandle| {
+            let handle = InstanceHandle(process.own(handle));
+            sender
+                .send((index, handle))
                 .map_err(|_| "the worker is gone".to_owned())
         };
-        worker = worker.handle_with(subscription, Desks(open));
+        worker = worker.handle_with(handler.into_subscription(), ExternalHandler(pass_to_python));
     }
-    Ok(Worker(process.own(Arc::new(Running {
+    let running = Running {
         worker: worker.start().await?,
-        desks: desks.into(),
-    }))))
+        new_instances: Mutex::new(new_instances),
+    };
+    Ok(Worker(process.own(Arc::new(running))))
 }
 
 #[pyclass(frozen, module = "latchq._native")]
@@ -80,27 +87,27 @@ pub struct Worker(Owned<Arc<Running>>);
 
 struct Running {
     worker: latchq_client::Worker,
-    /// It ends when the worker has dropped its handlers.
-    desks: Mutex<mpsc::UnboundedReceiver<(usize, Desk)>>,
+    /// Each new instance, after its handler's index. It ends when the worker has dropped its handlers.
+    new_instances: Mutex<mpsc::UnboundedReceiver<(usize, InstanceHandle)>>,
 }
 
 #[pymethods]
 impl Worker {
-    fn next_desk(&self) -> PyResult<Pending> {
+    fn next_instance(&self) -> PyResult<Pending> {
         let running = self.0.get()?.clone();
         Ok(Pending::polled(self.0.process, async move {
-            Ok(running.desks.lock().await.recv().await)
+            Ok(running.new_instances.lock().await.recv().await)
         }))
     }
 
     /// A stop begins when it is first polled, and goes on without its future.
     fn stop(&self, now: bool) -> PyResult<()> {
         let worker = &self.0.get()?.worker;
-        drop(if now {
-            worker.stop_now().now_or_never()
+        if now {
+            let _ = worker.stop_now().now_or_never();
         } else {
-            worker.stop().now_or_never()
-        });
+            let _ = worker.stop().now_or_never();
+        }
         Ok(())
     }
 
@@ -113,19 +120,20 @@ impl Worker {
 }
 
 #[pyclass(frozen, module = "latchq._native")]
-pub struct Desk(Owned<internals::Desk>);
+pub struct InstanceHandle(Owned<internals::InstanceHandle>);
 
-impl Desk {
+impl InstanceHandle {
     fn poll_next(&self, waker: &Waker) -> PyResult<Poll<Option<Message>>> {
         let polled = self.0.get()?.poll_next(&mut Context::from_waker(waker));
         Ok(polled.map(|next| next.map(|(delivery, _)| Message(delivery))))
     }
 }
 
+/// As Python gives it: the destination's name, whether that is a topic, the body and the options.
 type FollowUp<'py> = (String, bool, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
 
 #[pymethods]
-impl Desk {
+impl InstanceHandle {
     /// It keeps the GIL if a message is waiting, so that threads do not trade it for every one.
     fn next(&self, py: Python<'_>) -> PyResult<Option<Message>> {
         loop {
@@ -136,8 +144,8 @@ impl Desk {
         }
     }
 
-    fn poll(&self, py: Python<'_>, bell: &Bell, token: u64) -> PyResult<Py<PyAny>> {
-        match self.poll_next(&bell.waker(token))? {
+    fn poll(&self, py: Python<'_>, loop_waker: &LoopWaker, token: u64) -> PyResult<Py<PyAny>> {
+        match self.poll_next(&loop_waker.waker_for(token))? {
             Poll::Ready(next) => next.into_py_any(py),
             Poll::Pending => false.into_py_any(py),
         }
@@ -149,30 +157,34 @@ impl Desk {
         for (to, is_topic, body, options) in follow_ups {
             outcome = outcome.publish(destination(&to, is_topic), outgoing(&body, options.as_ref())?);
         }
-        self.0.get().map(|desk| desk.finish(outcome))
+        self.0.get()?.finish(outcome);
+        Ok(())
     }
 
     fn settle(&self, outcome: &str, error: &Bound<'_, pyo3::types::PyString>, delay_ms: Option<u64>) -> PyResult<()> {
-        let outcome = match outcome {
+        let mut outcome = match outcome {
             "retry" => Outcome::retry(error.to_string_lossy()),
             "reject" => Outcome::reject(error.to_string_lossy()),
             "snooze" => Outcome::snooze(),
             "give_back" => Outcome::give_back(),
             _ => return Err(PyValueError::new_err(format!("there is no outcome {outcome}"))),
         };
-        self.0
-            .get()
-            .map(|desk| desk.finish(outcome.with(delay_ms.map(Duration::from_millis), Outcome::after)))
+        if let Some(delay_ms) = delay_ms {
+            outcome = outcome.after(Duration::from_millis(delay_ms));
+        }
+        self.0.get()?.finish(outcome);
+        Ok(())
     }
 
     fn interrupted(&self) -> PyResult<Pending> {
-        Ok(Pending::polled(
-            self.0.process,
-            self.0.get()?.interrupted().map(|()| Ok(Data(()))),
-        ))
+        let interrupted = self.0.get()?.interrupted();
+        Ok(Pending::polled(self.0.process, interrupted.map(|()| Ok(Data(())))))
     }
 
     fn close(&self) {
-        self.0.get().into_iter().for_each(internals::Desk::close);
+        // After a fork the instance is the parent's, and must be left alone.
+        if let Ok(handle) = self.0.get() {
+            handle.close();
+        }
     }
 }

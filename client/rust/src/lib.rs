@@ -70,8 +70,9 @@ pub use worker::{Delivery, Handler, Instance, Outcome, Subscription, Worker, Wor
 /// Parts of a worker, for latchq's own simulation and Python package. They may change in any release.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::worker::desk::{Desk, Desks};
-    pub use crate::worker::pool::{Action, InstanceId, Job, Lane, Limits, Pool, Step};
+    pub use crate::worker::instance_handle::{ExternalHandler, InstanceHandle};
+    pub use crate::worker::pool::PendingDelivery as Job;
+    pub use crate::worker::pool::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Step};
     pub use crate::worker::protocol::Protocol;
 }
 

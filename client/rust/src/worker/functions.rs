@@ -8,20 +8,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::executor::block_on;
 
-use super::desk::{Desk, Desks};
+use super::instance_handle::{ExternalHandler, InstanceHandle};
 use super::{Delivery, Handler, Instance, Outcome};
 
+/// The outcome of a handler that panicked.
 pub(super) fn panicked(panic: Box<dyn Any + Send>) -> Outcome {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or_else(|| panic.downcast_ref::<&str>().copied());
-    Outcome::retry(format_args!(
-        "the handler panicked: {}",
-        text.unwrap_or("with no message")
-    ))
+    let text = if let Some(formatted) = panic.downcast_ref::<String>() {
+        formatted.as_str()
+    } else if let Some(&literal) = panic.downcast_ref::<&str>() {
+        literal
+    } else {
+        "with no message"
+    };
+    Outcome::retry(format_args!("the handler panicked: {text}"))
 }
 
+/// An async function. It has no state, so it serves as both the handler and its instances.
 pub(super) struct Async<F>(pub Arc<F>);
 
 #[async_trait]
@@ -51,20 +53,22 @@ where
     }
 }
 
-/// Each instance is a thread.
+/// A handler that runs a blocking function, on a thread for each instance.
 pub(super) fn on_threads(function: impl Fn(Delivery) -> Outcome + Send + Sync + 'static) -> impl Handler {
     let function = Arc::new(function);
-    Desks(move |desk: Desk| {
+    ExternalHandler(move |handle: InstanceHandle| {
         let function = function.clone();
-        let serve = move || {
-            while let Some((delivery, span)) = block_on(poll_fn(|context| desk.poll_next(context))) {
-                let ended = span.in_scope(|| catch_unwind(AssertUnwindSafe(|| function(delivery))));
-                desk.finish(ended.unwrap_or_else(panicked));
-            }
-        };
-        let thread = std::thread::Builder::new()
-            .name("latchq-handler".to_owned())
-            .spawn(serve);
-        thread.map(drop).map_err(|error| error.to_string())
+        let thread = std::thread::Builder::new().name("latchq-handler".to_owned());
+        match thread.spawn(move || serve_on_this_thread(&handle, &*function)) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
     })
+}
+
+fn serve_on_this_thread(handle: &InstanceHandle, function: &impl Fn(Delivery) -> Outcome) {
+    while let Some((delivery, span)) = block_on(poll_fn(|context| handle.poll_next(context))) {
+        let ended = span.in_scope(|| catch_unwind(AssertUnwindSafe(|| function(delivery))));
+        handle.finish(ended.unwrap_or_else(panicked));
+    }
 }

@@ -30,7 +30,7 @@ pub struct Delivery {
     pub key: String,
     /// The headers that were published.
     pub headers: BTreeMap<String, String>,
-    /// Cloning the token itself takes a lock.
+    /// In an `Arc`, because cloning the token itself would take a lock for every message.
     pub(super) stop: Arc<CancellationToken>,
 }
 
@@ -118,17 +118,20 @@ impl Outcome {
 
     /// Says that the work may be going on somewhere that the handler cannot stop it. Pauses report that as a loss.
     pub fn abandoned(mut self) -> Outcome {
-        self.0.iter_mut().for_each(|settlement| settlement.abandoned = true);
+        if let Some(settlement) = &mut self.0 {
+            settlement.abandoned = true;
+        }
         self
     }
 
-    /// Takes the place of an outcome that is neither done nor unstarted, and keeps whether it was abandoned.
-    pub(super) fn unless_done(self, replaced: Outcome) -> Outcome {
-        match &replaced.0 {
-            _ if replaced.is_done() || replaced == Outcome::unstarted() => replaced,
-            Some(settlement) if settlement.abandoned => self.abandoned(),
-            _ => self,
+    /// Overrules what a stopped handler returned. If it finished its work anyway, or never began, its own outcome
+    /// stands. If it abandoned its work, this outcome says so too.
+    pub(super) fn unless_done(self, returned: Outcome) -> Outcome {
+        if returned.is_done() || returned == Outcome::unstarted() {
+            return returned;
         }
+        let was_abandoned = returned.0.is_some_and(|settlement| settlement.abandoned);
+        if was_abandoned { self.abandoned() } else { self }
     }
 
     /// Publishes a message in the same atomic step as [`Outcome::DONE`], so that the next stage gets it exactly once.
@@ -174,14 +177,7 @@ impl Outcome {
     /// `None` is a plain done. Follow-ups that a node would refuse turn it into a failed attempt.
     pub(super) fn into_settlement(self, token: u64) -> Option<v1::Settlement> {
         let settlement = *self.0?;
-        let checked = v1::Part::check_all(&settlement.follow_ups).and_then(|()| {
-            limits::check_length(
-                "the size of the follow-ups",
-                settlement.encoded_len(),
-                limits::MAX_FOLLOW_UP_BYTES,
-            )
-        });
-        match checked {
+        match check_follow_ups(&settlement) {
             Ok(()) => Some(v1::Settlement {
                 first_token: token,
                 count: 1,
@@ -190,6 +186,12 @@ impl Outcome {
             Err(cause) => Outcome::retry(format_args!("cannot publish a follow-up: {cause}")).into_settlement(token),
         }
     }
+}
+
+fn check_follow_ups(settlement: &v1::Settlement) -> Result<(), String> {
+    v1::Part::check_all(&settlement.follow_ups)?;
+    let bytes = settlement.encoded_len();
+    limits::check_length("the size of the follow-ups", bytes, limits::MAX_FOLLOW_UP_BYTES)
 }
 
 impl From<()> for Outcome {

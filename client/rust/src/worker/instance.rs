@@ -1,210 +1,164 @@
-//! The task that runs one handler instance, and the state that those tasks share with the driver.
+//! The task that runs one handler instance: it starts the instance, gives it one message after another, and stops it.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use tokio::sync::{Notify, mpsc};
+use latchq_proto::v1;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::context::{WorkerContext, WorkerState};
 use super::functions::panicked;
-use super::pool::{Action, InstanceId, Job, Pool, Step};
-use super::protocol::Protocol;
-use super::stepper::Stepper;
-use super::{Delivery, Handler, Instance, Outcome, Subscription, trace};
-
-pub(super) struct Shared {
-    state: Mutex<State>,
-    pub handlers: Vec<(Subscription, Arc<dyn Handler>)>,
-    /// Tells the driver that there may be something to report.
-    pub news: Notify,
-    pub instance_ended: Notify,
-    /// Begins a graceful stop.
-    pub stop: CancellationToken,
-}
-
-pub(super) struct State {
-    pub pool: Pool,
-    pub protocol: Protocol,
-    /// Ends the handlers that are running under this lease.
-    pub abort: CancellationToken,
-    starts_left: Option<u64>,
-    orders: FxHashMap<InstanceId, mpsc::UnboundedSender<Order>>,
-}
+use super::inline_task::InlineTask;
+use super::pool::{InstanceId, PendingDelivery, Step};
+use super::{Delivery, Instance, Outcome, trace};
 
 /// What an idle instance is told.
 #[derive(PartialEq)]
-enum Order {
+pub(super) enum Order {
     Wake,
     Retire,
 }
 
-impl Shared {
-    pub fn new(
-        pool: Pool,
-        protocol: Protocol,
-        starts_left: Option<u64>,
-        handlers: Vec<(Subscription, Arc<dyn Handler>)>,
-        stop: CancellationToken,
-    ) -> Arc<Shared> {
-        let state = State {
-            pool,
-            protocol,
-            abort: CancellationToken::new(),
-            starts_left,
-            orders: FxHashMap::default(),
-        };
-        Arc::new(Shared {
-            state: Mutex::new(state),
-            handlers,
-            news: Notify::new(),
-            instance_ended: Notify::new(),
-            stop,
-        })
-    }
-
-    /// Changes the state, and carries out what the pool decides.
-    pub fn with<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
-        let state = &mut *self.state.lock();
-        let now = Instant::now();
-        // Checked here, before any step, because a process that was frozen wakes its tasks in any order.
-        if state.protocol.lease_is_over(now) && !state.abort.is_cancelled() {
-            state.protocol.close(&mut state.pool, now);
-            state.abort.cancel();
-        }
-        let result = change(state, now);
-        for action in state.pool.actions.drain(..) {
-            match action {
-                Action::Start(id) => {
-                    let (order, orders) = mpsc::unbounded_channel();
-                    state.orders.insert(id, order);
-                    let (subscription, _) = &self.handlers[id.lane];
-                    let (queue, timeout) = (subscription.wire.queue.as_str().into(), subscription.timeout);
-                    let (abort, stop) = (state.abort.clone(), Arc::new(state.abort.child_token()));
-                    Stepper::spawn(
-                        Runner {
-                            shared: self.clone(),
-                            id,
-                            orders,
-                            queue,
-                            timeout,
-                            abort,
-                            stop,
-                        }
-                        .run(),
-                    );
-                }
-                Action::Wake(id) => drop(state.orders[&id].send(Order::Wake)),
-                Action::Retire(id) => drop(state.orders[&id].send(Order::Retire)),
-            }
-        }
-        result
-    }
-}
-
-struct Runner {
-    shared: Arc<Shared>,
+pub(super) struct InstanceTask {
+    context: Arc<WorkerContext>,
     id: InstanceId,
     orders: mpsc::UnboundedReceiver<Order>,
     queue: Arc<str>,
     timeout: Option<Duration>,
+    /// Cancelled when the worker ends all its handlers.
     abort: CancellationToken,
-    /// Cancelled by `abort`, or by this instance's own timeout.
+    /// What each delivery watches. It is cancelled by `abort`, or by this instance's own timeout.
     stop: Arc<CancellationToken>,
 }
 
-impl Runner {
+/// A step, and when the pool gave it. A handler's time counts from then, which saves a reading of the clock.
+struct NextStep {
+    step: Step,
+    given_at: Instant,
+}
+
+impl InstanceTask {
+    /// Starts the task, and returns the way to send it orders.
+    pub fn spawn(
+        context: Arc<WorkerContext>,
+        id: InstanceId,
+        abort: CancellationToken,
+    ) -> mpsc::UnboundedSender<Order> {
+        let (sender, orders) = mpsc::unbounded_channel();
+        let subscription = &context.handlers[id.lane].subscription;
+        let queue = Arc::from(subscription.wire.queue.as_str());
+        let timeout = subscription.timeout;
+        let stop = Arc::new(abort.child_token());
+        let task = InstanceTask {
+            context,
+            id,
+            orders,
+            queue,
+            timeout,
+            abort,
+            stop,
+        };
+        InlineTask::spawn(task.run());
+        sender
+    }
+
     async fn run(mut self) {
-        let handler = self.shared.handlers[self.id.lane].1.clone();
-        let started = self
-            .abort
-            .run_until_cancelled(AssertUnwindSafe(handler.start()).catch_unwind())
-            .await;
+        let handler = self.context.handlers[self.id.lane].handler.clone();
+        let starting = AssertUnwindSafe(handler.start()).catch_unwind();
+        let started = self.abort.run_until_cancelled(starting).await;
         match started {
             Some(Ok(Ok(mut instance))) => {
                 self.serve(&mut *instance).await;
+                // Its slot must be freed even if it panics as it stops.
                 let _ = AssertUnwindSafe(instance.stop()).catch_unwind().await;
             }
             Some(Ok(Err(cause))) => self.broke(&format!("it cannot start: {cause}")),
-            _ => self.broke("its start was cut short"),
+            // It panicked, or the worker is ending its handlers.
+            Some(Err(_)) | None => self.broke("its start was cut short"),
         }
-        self.shared.with(|state, now| {
+        self.context.with(|state, now| {
             state.orders.remove(&self.id);
             state.pool.ended(self.id, now);
         });
-        self.shared.instance_ended.notify_one();
+        self.context.instance_ended.notify_one();
     }
 
+    /// Takes the pool's steps until the instance is retired or breaks.
     async fn serve(&mut self, instance: &mut dyn Instance) {
-        let mut next = self.step(|state, now| state.pool.ready(self.id, now));
+        let mut next = self.ask_pool(|state, now| state.pool.ready(self.id, now));
         loop {
-            next = match next {
-                (Step::Run(job), started) => {
-                    let token = job.token;
-                    let outcome = self.handle(instance, job).await;
-                    let fault = instance.fault().inspect(|fault| self.warn(fault));
+            next = match next.step {
+                Step::Run(pending) => {
+                    let token = pending.token;
+                    let outcome = self.handle(instance, pending).await;
+                    let fault = instance.fault();
+                    if let Some(fault) = &fault {
+                        self.warn(fault);
+                    }
                     // Instant handlers never wait, so this is where the runtime's other tasks get their turn.
                     tokio::task::consume_budget().await;
-                    self.step(|state, now| {
-                        if state.protocol.settle(self.id.lane, token, outcome, &state.pool, now) {
-                            self.shared.news.notify_one();
-                        }
-                        state.pool.finished(self.id, now - started, fault.is_none(), now)
-                    })
+                    self.finish(token, outcome, next.given_at, fault.is_none())
                 }
-                (Step::Idle, _) => tokio::select! {
+                Step::Idle => tokio::select! {
                     biased;
                     cause = instance.broken() => return self.broke(&cause),
                     order = self.orders.recv() => match order {
-                        Some(Order::Wake) => self.step(|state, now| state.pool.ready(self.id, now)),
-                        _ => return,
+                        Some(Order::Wake) => self.ask_pool(|state, now| state.pool.ready(self.id, now)),
+                        Some(Order::Retire) | None => return,
                     },
                 },
-                (Step::Retire, _) => return,
+                Step::Retire => return,
             }
         }
     }
 
-    fn step(&self, ask: impl FnOnce(&mut State, Instant) -> Step) -> (Step, Instant) {
-        self.shared.with(|state, now| {
-            let step = ask(state, now);
-            if let (Step::Run(_), Some(left)) = (&step, &mut state.starts_left) {
-                *left = left.saturating_sub(1);
-                if *left == 0 {
-                    state.protocol.close(&mut state.pool, now);
-                    self.shared.stop.cancel();
-                }
+    /// Records a message's outcome and gets the next step, taking the lock once for both.
+    fn finish(&self, token: u64, outcome: Outcome, started: Instant, healthy: bool) -> NextStep {
+        self.ask_pool(|state, now| {
+            let is_report_due = state.protocol.settle(self.id.lane, token, outcome, &state.pool, now);
+            if is_report_due {
+                self.context.news.notify_one();
             }
-            (step, now)
+            state.pool.finished(self.id, now - started, healthy, now)
         })
     }
 
-    async fn handle(&mut self, instance: &mut dyn Instance, job: Job) -> Outcome {
-        let Job {
-            token: fence,
-            id,
-            attempt,
-            message,
-            ..
-        } = job;
-        let message = match latchq_proto::v1::Message::from_bytes(message) {
+    /// Gets the next step. If that starts the last message that `stop_after` allows, the worker begins to stop.
+    fn ask_pool(&self, ask: impl FnOnce(&mut WorkerState, Instant) -> Step) -> NextStep {
+        self.context.with(|state, now| {
+            let step = ask(state, now);
+            if matches!(step, Step::Run(_))
+                && let Some(starts_left) = &mut state.starts_left
+            {
+                *starts_left = starts_left.saturating_sub(1);
+                if *starts_left == 0 {
+                    // Closed under the same lock, so that no other instance can start one more.
+                    state.protocol.close(&mut state.pool, now);
+                    self.context.stop.cancel();
+                }
+            }
+            NextStep { step, given_at: now }
+        })
+    }
+
+    async fn handle(&mut self, instance: &mut dyn Instance, pending: PendingDelivery) -> Outcome {
+        let message = match v1::Message::from_bytes(pending.message) {
             Ok(message) => message,
             Err(error) => return Outcome::retry(error),
         };
-        let (queue, stop) = (self.queue.clone(), self.stop.clone());
         let delivery = Delivery {
-            queue,
-            id,
-            attempt,
-            fence,
+            queue: self.queue.clone(),
+            id: pending.id,
+            attempt: pending.attempt,
+            fence: pending.token,
             body: message.body,
             key: message.key,
             headers: message.headers,
-            stop,
+            stop: self.stop.clone(),
         };
         let span = trace::span(&delivery);
         let work = AssertUnwindSafe(instance.handle(delivery).instrument(span));
@@ -214,13 +168,14 @@ impl Runner {
             Some(timeout) => match tokio::time::timeout(timeout, &mut work).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
-                    std::mem::replace(&mut self.stop, self.abort.child_token().into()).cancel();
+                    // The message stays this worker's until the handler has really ended.
+                    self.stop_message_in_hand();
                     let late = work.await;
                     Outcome::retry(format_args!("the handler timed out after {timeout:?}")).unless_done(late)
                 }
             },
         };
-        // A handler that the worker ended has not failed.
+        // A handler that the worker ended has not failed, so it spends no attempt.
         if outcome != Outcome::DONE && self.abort.is_cancelled() {
             Outcome::give_back().unless_done(outcome)
         } else {
@@ -228,12 +183,18 @@ impl Runner {
         }
     }
 
+    /// A cancelled token stays cancelled, so later messages get a new one.
+    fn stop_message_in_hand(&mut self) {
+        self.stop.cancel();
+        self.stop = Arc::new(self.abort.child_token());
+    }
+
     fn broke(&mut self, cause: &str) {
         self.warn(cause);
-        self.shared.with(|state, now| {
-            state
-                .pool
-                .broke(self.id, self.orders.try_recv() == Ok(Order::Retire), now)
+        self.context.with(|state, now| {
+            // Orders are sent under this lock, so none can arrive between these two lines.
+            let told_to_retire = self.orders.try_recv() == Ok(Order::Retire);
+            state.pool.broke(self.id, told_to_retire, now);
         });
     }
 

@@ -5,11 +5,14 @@
 
 use std::time::Duration;
 
+use super::pool::WorkDone;
+
+/// How many round trips of work a subscription holds.
 const ROUND_TRIPS: u32 = 4;
 /// Handlers that are quicker than this hold at least `QUICK_STOCK` of work, so that one report covers many of them.
 const QUICK: Duration = Duration::from_millis(5);
 const QUICK_STOCK: Duration = Duration::from_millis(80);
-const MOST: u64 = 8192;
+const MAX_PREFETCH: u64 = 8192;
 /// How much of each new sample goes into a running mean.
 const WEIGHT: f64 = 0.25;
 
@@ -19,7 +22,10 @@ pub(super) struct Mean(Option<f64>);
 
 impl Mean {
     pub fn add(&mut self, seconds: f64) {
-        self.0 = Some(self.0.map_or(seconds, |mean| mean + WEIGHT * (seconds - mean)));
+        self.0 = match self.0 {
+            Some(mean) => Some(mean + WEIGHT * (seconds - mean)),
+            None => Some(seconds),
+        };
     }
 
     pub fn get(self) -> Duration {
@@ -30,25 +36,36 @@ impl Mean {
 #[derive(Default)]
 pub(super) struct Prefetch {
     handler_time: Mean,
-    work_done: (u64, Duration),
+    /// The lane's totals when they were last seen.
+    work_done: WorkDone,
     /// The messages finished since the estimate last proved wrong. The prefetch grows no faster than this.
     proven: u64,
 }
 
 impl Prefetch {
-    /// `work_done` is the lane's count of messages so far, and the time that they took.
-    pub fn size(&mut self, work_done: (u64, Duration), slots: u32, round_trip: Duration) -> u32 {
-        let (handled, took) = std::mem::replace(&mut self.work_done, work_done);
-        if work_done.0 > handled {
-            self.handler_time
-                .add((work_done.1 - took).as_secs_f64() / (work_done.0 - handled) as f64);
-            self.proven += work_done.0 - handled;
+    /// How many messages to hold beyond `slots`, given the work that the lane has done so far.
+    pub fn size(&mut self, work_done: WorkDone, slots: u32, round_trip: Duration) -> u32 {
+        self.learn_from(work_done);
+        let mut stock = round_trip * ROUND_TRIPS;
+        if self.is_quick() {
+            stock = stock.max(QUICK_STOCK);
         }
-        let per_second = f64::from(slots) / self.handler_time.get().as_secs_f64().max(1e-9);
-        let stock = (round_trip * ROUND_TRIPS).max(if self.is_quick() { QUICK_STOCK } else { Duration::ZERO });
-        ((per_second * stock.as_secs_f64()).round() as u64)
-            .min(2 * self.proven)
-            .min(MOST) as u32
+        // Never zero, which it is before the first message.
+        let seconds_each = self.handler_time.get().as_secs_f64().max(1e-9);
+        let per_second = f64::from(slots) / seconds_each;
+        let wanted = (per_second * stock.as_secs_f64()).round() as u64;
+        wanted.min(2 * self.proven).min(MAX_PREFETCH) as u32
+    }
+
+    fn learn_from(&mut self, work_done: WorkDone) {
+        let before = self.work_done;
+        self.work_done = work_done;
+        if work_done.messages > before.messages {
+            let messages = work_done.messages - before.messages;
+            let time = work_done.time - before.time;
+            self.handler_time.add(time.as_secs_f64() / messages as f64);
+            self.proven += messages;
+        }
     }
 
     pub fn is_quick(&self) -> bool {

@@ -6,9 +6,13 @@ use std::time::{Duration, Instant};
 use latchq_proto::{millis, v1};
 
 use super::InstanceId;
+use super::sharing::Need;
 
-const BACKOFF: std::ops::Range<Duration> = Duration::from_millis(100)..Duration::from_secs(10);
+/// How long a lane starts no instance after one has failed. It doubles with each failure in a row.
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
+/// The bounds on a pool, or on one lane.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub min: u32,
@@ -18,29 +22,27 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// An override may have been set for an earlier run of the worker, so `min` gives way to `max`.
+    /// These limits, with what an operator has set in their place.
     pub(super) fn overridden(self, set: Option<&v1::PoolOverride>) -> Limits {
         let Some(set) = set else { return self };
         let max = set.max.unwrap_or(self.max);
+        // The override may date from an earlier run of the worker, which had other limits. If they clash, `max` wins.
+        let min = set.min.unwrap_or(self.min).min(max);
         let idle_timeout = set.idle_timeout_ms.map_or(self.idle_timeout, Duration::from_millis);
-        Limits {
-            min: set.min.unwrap_or(self.min).min(max),
-            max,
-            idle_timeout,
-        }
+        Limits { min, max, idle_timeout }
     }
 
-    pub(super) fn to_wire(self) -> Option<v1::PoolLimits> {
-        Some(v1::PoolLimits {
+    pub(super) fn to_wire(self) -> v1::PoolLimits {
+        v1::PoolLimits {
             min: self.min,
             max: self.max,
             idle_timeout_ms: millis(self.idle_timeout),
-        })
+        }
     }
 }
 
 /// A delivery that has reached the worker and not yet started.
-pub struct Job {
+pub struct PendingDelivery {
     pub token: u64,
     pub id: u64,
     pub attempt: u32,
@@ -51,25 +53,40 @@ pub struct Job {
     pub waited: bool,
 }
 
-/// Orders the lanes that lack instances: the smallest first, then the one that has lacked them longest.
-pub(super) type Need = (u32, Instant, usize);
+#[derive(Clone, Copy)]
+pub(super) struct IdleInstance {
+    pub id: InstanceId,
+    pub since: Instant,
+}
+
+/// How many messages a lane has handled so far, and how long they took in all.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WorkDone {
+    pub messages: u64,
+    pub time: Duration,
+}
 
 pub struct Lane {
     pub(super) consumer: String,
+    /// The limits that the program gave.
     pub(super) configured: Limits,
+    /// The limits in force: those, with an operator's overrides.
     pub(super) limits: Limits,
     /// Its `min`, cut down if the minimums do not all fit in the pool.
     pub(super) floor: u32,
-    pub waiting: VecDeque<Job>,
-    /// With since when. The last went idle most recently.
-    pub(super) idle: VecDeque<(InstanceId, Instant)>,
-    /// Instances that are starting or woken, and will take a job.
+    /// Oldest first.
+    pub waiting: VecDeque<PendingDelivery>,
+    /// Longest idle first.
+    pub(super) idle: VecDeque<IdleInstance>,
+    /// Instances that are starting or have been woken. Each will take a waiting delivery, if there is one.
     pub(super) coming: u32,
     pub(super) retiring: u32,
+    /// Its entry in the pool's `needs`, if it has one.
     pub(super) need: Option<Need>,
-    failures: u32,
+    failures_in_a_row: u32,
     /// No instance starts before this.
-    pub(super) backoff_until: Option<Instant>,
+    backoff_until: Option<Instant>,
+    /// Its size, how much of that is busy, and the counters for its stats.
     pub(super) used: v1::PoolUse,
     pub(super) wait_time: Duration,
     pub(super) handler_time: Duration,
@@ -87,7 +104,7 @@ impl Lane {
             coming: 0,
             retiring: 0,
             need: None,
-            failures: 0,
+            failures_in_a_row: 0,
             backoff_until: None,
             used: v1::PoolUse::default(),
             wait_time: Duration::ZERO,
@@ -95,53 +112,80 @@ impl Lane {
         }
     }
 
-    /// The instances that are not on their way out.
+    /// The instances that are not retiring.
     pub(super) fn alive(&self) -> u32 {
         self.used.size - self.retiring
     }
 
-    /// How many more instances the waiting jobs call for.
+    pub(super) fn is_above_floor(&self) -> bool {
+        self.alive() > self.floor
+    }
+
+    pub(super) fn is_below_floor(&self) -> bool {
+        self.alive() < self.floor
+    }
+
+    /// How many more instances the waiting deliveries call for, as far as the lane may grow.
     pub(super) fn shortfall(&self) -> u32 {
-        let allowed = if self.backoff_until.is_some() {
-            0
-        } else {
-            self.limits.max.saturating_sub(self.used.size)
-        };
-        (self.waiting.len() as u32).saturating_sub(self.coming).min(allowed)
+        if self.is_backing_off() {
+            return 0;
+        }
+        let unserved = (self.waiting.len() as u32).saturating_sub(self.coming);
+        let room = self.limits.max.saturating_sub(self.used.size);
+        unserved.min(room)
     }
 
     pub(super) fn may_grow(&self) -> bool {
-        self.used.size < self.limits.max && self.backoff_until.is_none()
+        self.used.size < self.limits.max && !self.is_backing_off()
     }
 
-    /// Instances that fail together count once.
+    /// Marks and counts the deliveries, from position `first_new` on, that no instance is coming for.
+    pub(super) fn count_waits(&mut self, first_new: usize) {
+        let first_unserved = self.waiting.len().min(self.coming as usize);
+        for delivery in self.waiting.range_mut(first_new.max(first_unserved)..) {
+            delivery.waited = true;
+            self.used.waits += 1;
+        }
+    }
+
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.backoff_until.is_some()
+    }
+
+    /// Notes that an instance has failed.
     pub(super) fn back_off(&mut self, now: Instant) {
-        if self.backoff_until.is_none() {
-            self.backoff_until = Some(
-                now + BACKOFF
-                    .start
-                    .saturating_mul(2u32.saturating_pow(self.failures))
-                    .min(BACKOFF.end),
-            );
-            self.failures += 1;
+        // Instances that fail together, say because their database is down, count as one failure.
+        if self.is_backing_off() {
+            return;
+        }
+        let factor = 2u32.saturating_pow(self.failures_in_a_row);
+        let backoff = FIRST_BACKOFF.saturating_mul(factor).min(MAX_BACKOFF);
+        self.backoff_until = Some(now + backoff);
+        self.failures_in_a_row += 1;
+    }
+
+    pub(super) fn end_backoff_if_due(&mut self, now: Instant) {
+        if self.backoff_until.is_some_and(|until| now >= until) {
+            self.backoff_until = None;
         }
     }
 
     pub(super) fn proved_healthy(&mut self) {
-        self.failures = 0;
+        self.failures_in_a_row = 0;
     }
 
-    /// How many messages it has handled, and how long they took in all.
-    pub fn work_done(&self) -> (u64, Duration) {
-        (self.used.handled, self.handler_time)
+    pub(crate) fn work_done(&self) -> WorkDone {
+        WorkDone {
+            messages: self.used.handled,
+            time: self.handler_time,
+        }
     }
 
     pub(super) fn stats(&self) -> v1::PoolUse {
-        let (wait_time_us, handler_time_us) = (self.wait_time.as_micros() as u64, self.handler_time.as_micros() as u64);
         v1::PoolUse {
-            configured: self.configured.to_wire(),
-            wait_time_us,
-            handler_time_us,
+            configured: Some(self.configured.to_wire()),
+            wait_time_us: self.wait_time.as_micros() as u64,
+            handler_time_us: self.handler_time.as_micros() as u64,
             ..self.used
         }
     }

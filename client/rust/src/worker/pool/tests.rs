@@ -3,11 +3,12 @@ use std::collections::VecDeque;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::sharing::PATIENCE;
 use super::*;
 
 const IDLE: Duration = Duration::from_secs(2);
 
-/// A pool whose instances do as they are told at once, and whose jobs end when the test says so.
+/// A pool whose instances do as they are told at once, and whose deliveries end when the test says so.
 struct Rig {
     pool: Pool,
     now: Instant,
@@ -41,13 +42,13 @@ impl Rig {
 
     fn take(&mut self, id: InstanceId, step: Step) {
         match step {
-            Step::Run(job) => {
+            Step::Run(delivery) => {
                 assert!(
                     self.pool.busy <= self.pool.limits.max
                         && self.pool.lanes[id.lane].used.busy <= self.pool.lanes[id.lane].limits.max
                 );
                 self.running.push_back(id);
-                self.started.push(job.token);
+                self.started.push(delivery.token);
             }
             Step::Idle => {}
             Step::Retire => self.pool.ended(id, self.now),
@@ -67,7 +68,7 @@ impl Rig {
     }
 
     fn push(&mut self, lane: usize, count: u64) {
-        let job = |token| Job {
+        let delivery = |token| PendingDelivery {
             token,
             id: token,
             attempt: 1,
@@ -76,17 +77,23 @@ impl Rig {
             waited: false,
         };
         self.pool
-            .push(lane, (self.pushed..self.pushed + count).map(job), self.now);
+            .push(lane, (self.pushed..self.pushed + count).map(delivery), self.now);
         self.pushed += count;
         self.obey();
     }
 
-    /// Ends the job that has run longest.
+    /// Ends the delivery that has run longest.
     fn finish(&mut self, healthy: bool) {
         let id = self.running.pop_front().unwrap();
         let step = self.pool.finished(id, Duration::ZERO, healthy, self.now);
         self.take(id, step);
         self.obey();
+    }
+
+    fn finish_several(&mut self, count: usize) {
+        for _ in 0..count {
+            self.finish(true);
+        }
     }
 
     fn finish_all(&mut self) {
@@ -144,7 +151,7 @@ fn lowering_max_interrupts_nothing() {
     rig.push(0, 20);
     rig.set_max("", 3);
     assert_eq!(rig.running.len(), 8);
-    (0..6).for_each(|_| rig.finish(true));
+    rig.finish_several(6);
     assert_eq!((rig.running.len(), rig.sizes()), (3, vec![3]));
 }
 
@@ -153,10 +160,10 @@ fn a_flooded_lane_gives_up_half_to_another() {
     let mut rig = Rig::new((0, 10), &[(0, 99), (0, 99)]);
     rig.push(0, 1000);
     rig.push(1, 1000);
-    (0..10).for_each(|_| rig.finish(true));
+    rig.finish_several(10);
     assert_eq!(rig.sizes(), [5, 5]);
     let created = rig.pool.stats().pool.unwrap().created;
-    (0..500).for_each(|_| rig.finish(true));
+    rig.finish_several(500);
     assert_eq!(
         rig.pool.stats().pool.unwrap().created,
         created,
@@ -206,7 +213,7 @@ fn a_broken_instance_is_replaced_with_backoff() {
 }
 
 #[test]
-fn whatever_happens_it_keeps_its_bounds_and_runs_every_job() {
+fn whatever_happens_it_keeps_its_bounds_and_runs_every_delivery() {
     for seed in 0..200 {
         let random = &mut StdRng::seed_from_u64(seed);
         let lanes: Vec<_> = (0..random.random_range(1..5))

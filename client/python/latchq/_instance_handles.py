@@ -12,8 +12,8 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from . import _native
-from ._bell import ended, this_bell
-from ._native import Desk, Message
+from ._loop_waker import ended, this_loop_waker
+from ._native import InstanceHandle, Message
 from ._settling import raised, returned
 from ._signals import Terminated, is_main_thread
 from .errors import ForkError, LatchqError
@@ -38,7 +38,8 @@ class Crew:
     def __init__(self, native: _native.Worker, handlers: Sequence[Handler], on_end: Callable[[Crew], None]) -> None:
         self.native = native
         self.tasks: Tasks | None = None
-        self._handlers, self._on_end = handlers, on_end
+        self._handlers = handlers
+        self._on_end = on_end
 
     @property
     def is_caller(self) -> bool:
@@ -63,8 +64,9 @@ class Crew:
 
     def _supervise(self, tasks: Tasks | None) -> None:
         try:
-            while opened := self.native.next_desk().result():
-                self._staff(self._handlers[opened[0]], opened[1], tasks)
+            while started := self.native.next_instance().result():
+                index, handle = started
+                self._start_serving(self._handlers[index], handle, tasks)
             self.native.stopped().result()
         except LatchqError as error:
             _log.error("the worker has stopped: %s", error)
@@ -73,15 +75,15 @@ class Crew:
             if tasks:
                 tasks.finish()
 
-    def _staff(self, handler: Handler, desk: Desk, tasks: Tasks | None) -> None:
+    def _start_serving(self, handler: Handler, handle: InstanceHandle, tasks: Tasks | None) -> None:
         if tasks and handler.is_async:
-            tasks.add(handler.function, desk)
+            tasks.add(handler.function, handle)
             return
         try:
-            _start_thread(f"latchq-{handler.settings['queue']}", _serve, self.native, handler.function, desk)
+            _start_thread(f"latchq-{handler.settings['queue']}", _serve, self.native, handler.function, handle)
         except RuntimeError as error:
             _log.warning("cannot start a thread for a handler: %s", error)
-            desk.close()
+            handle.close()
 
 
 def _start_thread(name: str, target: Callable[..., object], *arguments: object) -> None:
@@ -89,24 +91,26 @@ def _start_thread(name: str, target: Callable[..., object], *arguments: object) 
     threading.Thread(name=name, target=target, args=arguments, daemon=True).start()
 
 
-def _serve(worker: _native.Worker, function: Callable[[Message], object], desk: Desk) -> None:
+def _serve(worker: _native.Worker, function: Callable[[Message], object], handle: InstanceHandle) -> None:
     _serving.set(worker)
-    next_message, done = desk.next, desk.done
+    # Looked up once, since the loop runs for every message.
+    next_message = handle.next
+    done = handle.done
     try:
         while (message := next_message()) is not None:
             try:
                 if (result := function(message)) is None:
                     done()
                 else:
-                    returned(desk, result)
+                    returned(handle, result)
             except BaseException as error:  # noqa: BLE001
-                raised(desk, message, error)
+                raised(handle, message, error)
             # An idle instance should not keep a large body.
             message = result = None
     except ForkError:
         pass  # This is the child of a handler that forked. The message is the parent's.
     finally:
-        desk.close()
+        handle.close()
 
 
 class Tasks:
@@ -116,8 +120,10 @@ class Tasks:
         self.worker = worker
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
-        self._desks: dict[Desk, asyncio.Task[None] | None] = {}
-        self._is_abandoned = self.delays_exit = False
+        # None until the loop has made the task.
+        self._task_of: dict[InstanceHandle, asyncio.Task[None] | None] = {}
+        self._is_abandoned = False
+        self.delays_exit = False
         self._finished = self._loop.create_future()
         self.keeper = self._loop.create_task(self._keep(), name="latchq-worker")
         self.keeper.add_done_callback(lambda _: self._stop_worker())
@@ -131,12 +137,12 @@ class Tasks:
     def runs_here(self) -> bool:
         return asyncio._get_running_loop() is self._loop
 
-    def add(self, function: Callable[[Message], Any], desk: Desk) -> None:
-        """From another thread: has a task serve the desk."""
-        self._desks[desk] = None
-        if self._is_abandoned or not self._call_soon(self._spawn, function, desk):
+    def add(self, function: Callable[[Message], Any], handle: InstanceHandle) -> None:
+        """From another thread: has a task serve the handle."""
+        self._task_of[handle] = None
+        if self._is_abandoned or not self._call_soon(self._spawn, function, handle):
             self._stop_worker()
-            desk.close()
+            handle.close()
 
     def finish(self) -> None:
         """From another thread: says that the worker has stopped."""
@@ -146,8 +152,8 @@ class Tasks:
         """At exit: gives back the messages of tasks that will never run again."""
         if not self._loop.is_running():
             self._is_abandoned = True
-            for desk in list(self._desks):
-                desk.close()
+            for handle in list(self._task_of):
+                handle.close()
 
     def _call_soon(self, callback: Callable[..., object], *arguments: object) -> bool:
         try:
@@ -156,23 +162,24 @@ class Tasks:
             return False
         return True
 
-    def _spawn(self, function: Callable[[Message], Any], desk: Desk) -> None:
+    def _spawn(self, function: Callable[[Message], Any], handle: InstanceHandle) -> None:
         def forget(task: asyncio.Task[None]) -> None:
-            desk.close()
-            del self._desks[desk]
+            handle.close()
+            del self._task_of[handle]
             error = None if task.cancelled() else task.exception()
             if isinstance(error, Exception) and not isinstance(error, ForkError):
                 _log.error("a handler's task failed", exc_info=error)
 
         if self.loop_is_ending:
-            desk.close()
+            handle.close()
             return
-        task = self._desks[desk] = self._loop.create_task(_Instance(self, desk).serve(function), name="latchq-handler")
+        task = self._loop.create_task(_Instance(self, handle).serve(function), name="latchq-handler")
+        self._task_of[handle] = task
         task.add_done_callback(forget)
 
     async def _keep(self) -> None:
         await self._finished
-        if serving := [task for task in self._desks.values() if task]:
+        if serving := [task for task in self._task_of.values() if task]:
             await asyncio.wait(serving)
 
     def _stop_worker(self) -> None:
@@ -183,8 +190,9 @@ class Tasks:
 class _Instance:
     """A task that runs its handler inline, and a second that cancels the first when its message should stop."""
 
-    def __init__(self, tasks: Tasks, desk: Desk) -> None:
-        self._tasks, self._desk = tasks, desk
+    def __init__(self, tasks: Tasks, handle: InstanceHandle) -> None:
+        self._tasks = tasks
+        self._handle = handle
         self._message: Message | None = None
         self._was_cancelled = False
 
@@ -203,12 +211,17 @@ class _Instance:
             watcher.cancel()
 
     async def _handle_all(self, function: Callable[[Message], Any], task: asyncio.Task[Any]) -> None:
-        desk, bell = self._desk, this_bell()
-        poll, done, native_bell, token = desk.poll, desk.done, bell.native, id(desk)
+        handle = self._handle
+        token = id(handle)
+        loop_waker = this_loop_waker()
+        # Looked up once, since the loop runs for every message.
+        poll = handle.poll
+        done = handle.done
+        native_waker = loop_waker.native
         turn_ends = monotonic() + _TURN_SECONDS
-        while (message := poll(native_bell, token)) is not None:
+        while (message := poll(native_waker, token)) is not None:
             if message is False:
-                await bell.rung(token)
+                await loop_waker.woken(token)
                 turn_ends = monotonic() + _TURN_SECONDS
                 continue
             self._message = message
@@ -216,7 +229,7 @@ class _Instance:
                 if (result := await function(message)) is None:
                     done()
                 else:
-                    returned(desk, result)
+                    returned(handle, result)
             except BaseException as error:
                 if self._settle(message, error, task):
                     raise
@@ -238,28 +251,31 @@ class _Instance:
         if asyncio.current_task(task.get_loop()) is not task:
             return True  # The task is being collected with its loop.
         if (is_cancel and self._tasks.loop_is_ending) or is_signal:
-            self._desk.settle("give_back", "", None)
+            self._handle.settle("give_back", "", None)
             return True
         if is_cancel and self._was_cancelled:
             # The pool knows why it stopped the handler, and settles by that.
-            self._desk.settle("give_back", "", None)
+            self._handle.settle("give_back", "", None)
             _log.warning("message %d of %s: its handler was told to stop, and cancelled", message.id, message.queue)
             return False
-        raised(self._desk, message, error)
+        raised(self._handle, message, error)
         return ends_program
 
     async def _retire(self) -> None:
         """Stays until the pool lets go, so that the pool does not take it for a broken instance."""
         self._tasks.worker.stop(False)
-        bell, token = this_bell(), id(self._desk)
-        while (message := self._desk.poll(bell.native, token)) is not None:
-            if message is not False:
-                self._desk.settle("give_back", "", None)
-            await (bell.rung(token) if message is False else asyncio.sleep(0))
+        loop_waker = this_loop_waker()
+        token = id(self._handle)
+        while (message := self._handle.poll(loop_waker.native, token)) is not None:
+            if message is False:
+                await loop_waker.woken(token)
+            else:
+                self._handle.settle("give_back", "", None)
+                await asyncio.sleep(0)
 
     async def _watch(self, task: asyncio.Task[Any]) -> None:
         while True:
-            await ended(self._desk.interrupted())
+            await ended(self._handle.interrupted())
             if self._message is not None and self._message.should_stop and not self._was_cancelled:
                 self._was_cancelled = True
                 task.cancel()

@@ -37,10 +37,8 @@ impl Client {
             open_after_ms: open_after.map(millis),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::create_latch, request)
-            .await?
-            .latch
-            .unwrap_or_default())
+        let response = call!(self, LatchServiceClient::create_latch, request).await?;
+        Ok(response.latch.unwrap_or_default())
     }
 
     /// Releases the start and party holds of a named latch or of the cluster. Other holds stay.
@@ -50,10 +48,8 @@ impl Client {
             target: Some(target),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::open_latch, request)
-            .await?
-            .latch
-            .unwrap_or_default())
+        let response = call!(self, LatchServiceClient::open_latch, request).await?;
+        Ok(response.latch.unwrap_or_default())
     }
 
     /// Releases one party's hold. Safe to repeat.
@@ -64,10 +60,8 @@ impl Client {
             party: party.to_owned(),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::arrive, request)
-            .await?
-            .latch
-            .unwrap_or_default())
+        let response = call!(self, LatchServiceClient::arrive, request).await?;
+        Ok(response.latch.unwrap_or_default())
     }
 
     /// Closes a named latch again, with the holds and the timer that it was created with. It does not drain.
@@ -77,10 +71,8 @@ impl Client {
             latch: name.to_owned(),
             owner: self.owner.clone(),
         };
-        Ok(call!(self, LatchServiceClient::reset_latch, request)
-            .await?
-            .latch
-            .unwrap_or_default())
+        let response = call!(self, LatchServiceClient::reset_latch, request).await?;
+        Ok(response.latch.unwrap_or_default())
     }
 
     /// Deletes a named latch that no subscription declares.
@@ -90,46 +82,37 @@ impl Client {
             latch: name.to_owned(),
             owner: self.owner.clone(),
         };
-        call!(self, LatchServiceClient::delete_latch, request).await.map(drop)
+        call!(self, LatchServiceClient::delete_latch, request).await?;
+        Ok(())
     }
 
     /// A latch as it is now.
     pub async fn latch(&self, target: Target) -> Result<Latch, Error> {
-        Ok(self.watch_latch(target).await?.0)
+        let (latch, _watch) = self.watch_latch(target).await?;
+        Ok(latch)
     }
 
     /// Every named latch, and every other latch that is closed.
     pub async fn latches(&self) -> Result<Vec<Latch>, Error> {
-        Ok(call!(self, LatchServiceClient::list_latches, ListLatchesRequest {})
-            .await?
-            .latches)
+        let response = call!(self, LatchServiceClient::list_latches, ListLatchesRequest {}).await?;
+        Ok(response.latches)
     }
 
     /// The last `limit` changes to one latch or to all, oldest first. Zero is all that are kept.
     pub async fn latch_history(&self, target: Option<Target>, limit: u32) -> Result<Vec<LatchEvent>, Error> {
-        Ok(call!(
-            self,
-            LatchServiceClient::get_history,
-            GetHistoryRequest { target, limit }
-        )
-        .await?
-        .events)
+        let request = GetHistoryRequest { target, limit };
+        let response = call!(self, LatchServiceClient::get_history, request).await?;
+        Ok(response.events)
     }
 
     /// A latch as it is now, and a watch on every later change.
     pub async fn watch_latch(&self, target: Target) -> Result<(Latch, LatchWatch), Error> {
-        let now = call!(
-            self,
-            LatchServiceClient::get_latch,
-            GetLatchRequest {
-                target: Some(target.clone())
-            }
-        )
-        .await?;
-        Ok((
-            now.latch.unwrap_or_default(),
-            LatchWatch::new(self, target, now.revision),
-        ))
+        let request = GetLatchRequest {
+            target: Some(target.clone()),
+        };
+        let response = call!(self, LatchServiceClient::get_latch, request).await?;
+        let watch = LatchWatch::new(self, target, response.revision);
+        Ok((response.latch.unwrap_or_default(), watch))
     }
 
     /// Returns once the latch is open, or has been since the call. It outlasts any outage; bound it with a timeout.
@@ -138,12 +121,12 @@ impl Client {
         if latch.open {
             return Ok(());
         }
-        match watch
-            .until(|event| event.open || event.kind() == LatchEventKind::Deleted)
-            .await?
-        {
-            event if event.open => Ok(()),
-            event => Err(Error::NotFound(format!("{target} was deleted by {}", event.by))),
+        let opens_or_deletes = |event: &LatchEvent| event.open || event.kind() == LatchEventKind::Deleted;
+        let event = watch.until(opens_or_deletes).await?;
+        if event.open {
+            Ok(())
+        } else {
+            Err(Error::NotFound(format!("{target} was deleted by {}", event.by)))
         }
     }
 }
@@ -205,9 +188,10 @@ impl LatchWatch {
     pub(crate) async fn until(&mut self, wanted: impl Fn(&LatchEvent) -> bool) -> Result<LatchEvent, Error> {
         loop {
             match self.next().await {
-                Ok(event) if !wanted(&event) => {}
+                Ok(event) if wanted(&event) => return Ok(event),
+                Ok(_) => {}
                 Err(Error::Unavailable(cause)) => tracing::warn!("still watching a latch: {cause}"),
-                ended => return ended,
+                Err(error) => return Err(error),
             }
         }
     }

@@ -35,41 +35,28 @@ impl Client {
     /// What is wrong or badly tuned, worst first, as `latchq doctor` prints it. A hold with no timer is reported once
     /// it is `hold_age` old, by default 30 minutes.
     pub async fn diagnose(&self, hold_age: Option<Duration>) -> Result<DiagnoseResponse, Error> {
-        call!(
-            self,
-            ClusterServiceClient::diagnose,
-            DiagnoseRequest {
-                hold_age_ms: hold_age.map(millis)
-            }
-        )
-        .await
+        let request = DiagnoseRequest {
+            hold_age_ms: hold_age.map(millis),
+        };
+        call!(self, ClusterServiceClient::diagnose, request).await
     }
 
     /// Whether the node that answers is a caught-up voter that knows a leader. It needs no token.
     pub async fn is_ready(&self) -> Result<bool, Error> {
-        Ok(call!(
-            self,
-            HealthClient::check,
-            tonic_health::pb::HealthCheckRequest::default()
-        )
-        .await?
-        .status()
-            == ServingStatus::Serving)
+        let request = tonic_health::pb::HealthCheckRequest::default();
+        let response = call!(self, HealthClient::check, request).await?;
+        Ok(response.status() == ServingStatus::Serving)
     }
 
     /// Takes a node out of the cluster for good. It is refused if the rest would have no quorum.
     pub async fn remove_node(&self, node: &str) -> Result<(), Error> {
         let was_member = self.status().await?.nodes.iter().any(|member| member.name == node);
-        match call!(
-            self,
-            ClusterServiceClient::remove_node,
-            RemoveNodeRequest { node: node.to_owned() }
-        )
-        .await
-        {
-            // An earlier try got through.
+        let request = RemoveNodeRequest { node: node.to_owned() };
+        match call!(self, ClusterServiceClient::remove_node, request).await {
+            Ok(_) => Ok(()),
+            // An earlier try removed it, and its answer was lost.
             Err(Error::NotFound(_)) if was_member => Ok(()),
-            removed => removed.map(drop),
+            Err(error) => Err(error),
         }
     }
 
@@ -78,20 +65,15 @@ impl Client {
         let request = TransferLeaderRequest {
             node: node.unwrap_or_default().to_owned(),
         };
-        Ok(call!(self, ClusterServiceClient::transfer_leader, request)
-            .await?
-            .leader)
+        let response = call!(self, ClusterServiceClient::transfer_leader, request).await?;
+        Ok(response.leader)
     }
 
     /// Fails with [`Error::Refused`] unless a majority would be up and caught up without this node.
     pub async fn can_stop(&self, node: &str) -> Result<(), Error> {
-        call!(
-            self,
-            ClusterServiceClient::can_stop,
-            CanStopRequest { node: node.to_owned() }
-        )
-        .await
-        .map(drop)
+        let request = CanStopRequest { node: node.to_owned() };
+        call!(self, ClusterServiceClient::can_stop, request).await?;
+        Ok(())
     }
 
     /// Writes a backup that holds everything confirmed before the call. `progress` sees the bytes written, and about
@@ -115,7 +97,8 @@ impl Client {
         mut progress: impl FnMut(u64, u64),
     ) -> Result<(), Error> {
         let open = async |channel, request| service!(ClusterServiceClient, channel).backup(request).await;
-        let (mut pieces, mut written) = (self.connection.call(BackupRequest {}, open).await?, 0);
+        let mut pieces = self.connection.call(BackupRequest {}, open).await?;
+        let mut written = 0;
         let unwritable = |error| Error::Refused(format!("cannot write the backup: {error}"));
         while let Some(piece) = pieces.message().await? {
             to.write_all(&piece.data).await.map_err(unwritable)?;

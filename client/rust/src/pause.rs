@@ -110,11 +110,8 @@ impl Pause {
     /// Gives the hold a name that no other has, unless it has been named.
     pub fn own_hold(mut self) -> Pause {
         if self.request.hold.is_empty() {
-            self.request.hold = format!(
-                "{}-{:08x}",
-                latchq_limits::to_name(&self.request.owner),
-                rand::random::<u32>()
-            );
+            let owner = latchq_limits::to_name(&self.request.owner);
+            self.request.hold = format!("{owner}-{:08x}", rand::random::<u32>());
         }
         self
     }
@@ -155,12 +152,12 @@ impl Pause {
     /// Takes the hold and returns at its commit. Nothing more is granted, and handlers may still be running.
     pub async fn take(mut self) -> Result<Held, Error> {
         self.request.hold = self.hold_name().to_owned();
-        let sent = Instant::now();
+        let asked_at = Instant::now();
         let revision = self.send(false).await?.revision;
         Ok(Held {
             pause: self,
             revision,
-            sent,
+            asked_at,
         })
     }
 
@@ -194,16 +191,12 @@ impl Pause {
     }
 
     async fn send(&self, renew: bool) -> Result<PauseResponse, Error> {
-        call!(
-            self.client,
-            LatchServiceClient::pause,
-            PauseRequest {
-                request_id: request_id(),
-                renew,
-                ..self.request.clone()
-            }
-        )
-        .await
+        let request = PauseRequest {
+            request_id: request_id(),
+            renew,
+            ..self.request.clone()
+        };
+        call!(self.client, LatchServiceClient::pause, request).await
     }
 }
 
@@ -238,8 +231,10 @@ impl IntoFuture for Pause {
 /// ```
 pub struct Held {
     pause: Pause,
+    /// The revision at which the hold was taken.
     revision: u64,
-    sent: Instant,
+    /// When the hold was asked for. Its timer cannot have started earlier.
+    asked_at: Instant,
 }
 
 impl Held {
@@ -280,12 +275,8 @@ impl Held {
     /// Runs `work` while keeping the hold alive. If the hold is released, or cannot be renewed in time, `work` is
     /// dropped.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let releases = self
-            .pause
-            .request
-            .targets
-            .iter()
-            .map(|target| Box::pin(self.watch_for_release(target)));
+        let targets = &self.pause.request.targets;
+        let releases = targets.iter().map(|target| Box::pin(self.watch_for_release(target)));
         tokio::select! {
             biased;
             (error, ..) = select_all(releases) => Err(error),
@@ -296,10 +287,8 @@ impl Held {
 
     /// Releases this hold. The response lists any others that keep a target closed.
     pub async fn release(&self) -> Result<ResumeResponse, Error> {
-        self.pause
-            .client
-            .resume(self.pause.request.targets.clone(), &[self.name()])
-            .await
+        let targets = self.pause.request.targets.clone();
+        self.pause.client.resume(targets, &[self.name()]).await
     }
 
     async fn watch_for_release(&self, target: &Target) -> Error {
@@ -307,10 +296,8 @@ impl Held {
             event.kind() == LatchEventKind::Deleted
                 || (event.hold == self.name() && event.kind() != LatchEventKind::Held)
         };
-        match LatchWatch::new(&self.pause.client, target.clone(), self.revision)
-            .until(ends_hold)
-            .await
-        {
+        let mut watch = LatchWatch::new(&self.pause.client, target.clone(), self.revision);
+        match watch.until(ends_hold).await {
             Ok(event) => self.lost(format_args!("on {target} was released by {}", event.by)),
             Err(error) => error,
         }
@@ -320,13 +307,15 @@ impl Held {
         let Some(lasts) = self.pause.request.for_ms.map(Duration::from_millis) else {
             return std::future::pending().await;
         };
-        // Counted from when the renewal was sent, and short of the end, so that the work stops before the hold does.
-        let mut renewed = self.sent;
+        // The work must stop before the hold ends. So the hold's time is counted from when each renewal was sent, which
+        // is before the cluster starts its timer, and this gives up with a tenth of that time still left.
+        let mut renewed_at = self.asked_at;
         loop {
-            sleep_until(renewed + lasts / 4).await;
-            let sent = Instant::now();
-            match timeout_at(renewed + lasts * 9 / 10, self.pause.send(true)).await {
-                Ok(Ok(_)) => renewed = sent,
+            sleep_until(renewed_at + lasts / 4).await;
+            let asked_at = Instant::now();
+            let give_up_at = renewed_at + lasts * 9 / 10;
+            match timeout_at(give_up_at, self.pause.send(true)).await {
+                Ok(Ok(_)) => renewed_at = asked_at,
                 Ok(Err(Error::Unavailable(_))) => {}
                 Ok(Err(error)) => return error,
                 Err(_) => return self.lost(format_args!("could not be renewed in time")),

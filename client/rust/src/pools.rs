@@ -9,9 +9,8 @@ use crate::{Client, Error};
 impl Client {
     /// The pool of every registered worker.
     pub async fn pools(&self) -> Result<Vec<Pool>, Error> {
-        Ok(call!(self, ClusterServiceClient::list_pools, ListPoolsRequest {})
-            .await?
-            .pools)
+        let response = call!(self, ClusterServiceClient::list_pools, ListPoolsRequest {}).await?;
+        Ok(response.pools)
     }
 
     /// Changes the limits of a worker's pool, or of one consumer in it. It interrupts no handler, and stays with the
@@ -39,6 +38,7 @@ impl Client {
             change: Some(change),
             reset,
         };
-        call!(self, ClusterServiceClient::set_pool, request).await.map(drop)
+        call!(self, ClusterServiceClient::set_pool, request).await?;
+        Ok(())
     }
 }

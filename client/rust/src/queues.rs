@@ -12,7 +12,8 @@ impl Client {
         let mut queues: Vec<Queue> = Vec::new();
         loop {
             let after = queues.last().map(|queue| queue.name.clone()).unwrap_or_default();
-            let page = call!(self, QueueServiceClient::list_queues, ListQueuesRequest { after }).await?;
+            let request = ListQueuesRequest { after };
+            let page = call!(self, QueueServiceClient::list_queues, request).await?;
             queues.extend(page.queues);
             if !page.more {
                 return Ok(queues);
@@ -22,14 +23,9 @@ impl Client {
 
     /// A queue's counts, settings and consumers, and what blocks it.
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
-        Ok(call!(
-            self,
-            QueueServiceClient::get_queue,
-            GetQueueRequest { queue: name.to_owned() }
-        )
-        .await?
-        .queue
-        .unwrap_or_default())
+        let request = GetQueueRequest { queue: name.to_owned() };
+        let response = call!(self, QueueServiceClient::get_queue, request).await?;
+        Ok(response.queue.unwrap_or_default())
     }
 
     /// Changes the settings that are present, and makes the queue if need be. Zero clears a limit.
@@ -55,24 +51,18 @@ impl Client {
             queue: name.to_owned(),
             settings: Some(settings),
         };
-        Ok(call!(self, QueueServiceClient::set_queue, request)
-            .await?
-            .queue
-            .unwrap_or_default())
+        let response = call!(self, QueueServiceClient::set_queue, request).await?;
+        Ok(response.queue.unwrap_or_default())
     }
 
     /// The first waiting messages, up to 1,000. It changes nothing.
     pub async fn peek(&self, queue: &str, limit: u32) -> Result<Vec<StoredMessage>, Error> {
-        Ok(call!(
-            self,
-            QueueServiceClient::peek_queue,
-            PeekQueueRequest {
-                queue: queue.to_owned(),
-                limit
-            }
-        )
-        .await?
-        .messages)
+        let request = PeekQueueRequest {
+            queue: queue.to_owned(),
+            limit,
+        };
+        let response = call!(self, QueueServiceClient::peek_queue, request).await?;
+        Ok(response.messages)
     }
 
     /// Removes the messages that wait. Those in a worker's hands and the dead letters stay.
@@ -87,15 +77,11 @@ impl Client {
 
     /// A queue's dead letters, counted by reason and error.
     pub async fn dead_summary(&self, queue: &str) -> Result<Vec<DeadGroup>, Error> {
-        Ok(call!(
-            self,
-            QueueServiceClient::summarize_dead,
-            SummarizeDeadRequest {
-                queue: queue.to_owned()
-            }
-        )
-        .await?
-        .groups)
+        let request = SummarizeDeadRequest {
+            queue: queue.to_owned(),
+        };
+        let response = call!(self, QueueServiceClient::summarize_dead, request).await?;
+        Ok(response.groups)
     }
 
     /// One page of the dead letters with ids above `after_id`. The filter's limit applies to the page.
@@ -105,16 +91,12 @@ impl Client {
         filter: DeadFilter,
         after_id: u64,
     ) -> Result<ListDeadResponse, Error> {
-        call!(
-            self,
-            QueueServiceClient::list_dead,
-            ListDeadRequest {
-                queue: queue.to_owned(),
-                filter: Some(filter),
-                after_id
-            }
-        )
-        .await
+        let request = ListDeadRequest {
+            queue: queue.to_owned(),
+            filter: Some(filter),
+            after_id,
+        };
+        call!(self, QueueServiceClient::list_dead, request).await
     }
 
     /// Makes dead letters ready again, with their attempts and TTL reset, at `rate` or else all at once.
@@ -162,17 +144,17 @@ impl Client {
             filter,
             rate,
         };
+        let response = call!(self, QueueServiceClient::start_job, request).await?;
         Ok(Job {
             client: self.clone(),
-            job_id: call!(self, QueueServiceClient::start_job, request).await?.job_id,
+            job_id: response.job_id,
         })
     }
 
     /// Every topic, with its queues.
     pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
-        Ok(call!(self, QueueServiceClient::list_topics, ListTopicsRequest {})
-            .await?
-            .topics)
+        let response = call!(self, QueueServiceClient::list_topics, ListTopicsRequest {}).await?;
+        Ok(response.topics)
     }
 
     /// Sends a topic's later messages to a queue too. Makes either if need be.
@@ -197,7 +179,8 @@ impl Client {
             topic: topic.to_owned(),
             queue: queue.to_owned(),
         };
-        call!(self, QueueServiceClient::subscribe, request).await.map(drop)
+        call!(self, QueueServiceClient::subscribe, request).await?;
+        Ok(())
     }
 
     /// Stops sending a topic's messages to a queue.
@@ -207,21 +190,18 @@ impl Client {
             topic: topic.to_owned(),
             queue: queue.to_owned(),
         };
-        call!(self, QueueServiceClient::unsubscribe, request).await.map(drop)
+        call!(self, QueueServiceClient::unsubscribe, request).await?;
+        Ok(())
     }
 
     /// Ends all of a topic's subscriptions. Its queues stay.
     pub async fn delete_topic(&self, topic: &str) -> Result<(), Error> {
-        call!(
-            self,
-            QueueServiceClient::delete_topic,
-            DeleteTopicRequest {
-                request_id: request_id(),
-                topic: topic.to_owned()
-            }
-        )
-        .await
-        .map(drop)
+        let request = DeleteTopicRequest {
+            request_id: request_id(),
+            topic: topic.to_owned(),
+        };
+        call!(self, QueueServiceClient::delete_topic, request).await?;
+        Ok(())
     }
 }
 
@@ -235,19 +215,12 @@ impl Job {
     /// Waits for the end, and returns how many messages the job handled. `progress` sees that count every second.
     pub async fn finish(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
         loop {
-            match call!(
-                self.client,
-                QueueServiceClient::wait_job,
-                WaitJobRequest { job_id: self.job_id }
-            )
-            .await?
-            {
-                WaitJobResponse {
-                    messages,
-                    finished: true,
-                } => return Ok(messages),
-                WaitJobResponse { messages, .. } => progress(messages),
+            let request = WaitJobRequest { job_id: self.job_id };
+            let response = call!(self.client, QueueServiceClient::wait_job, request).await?;
+            if response.finished {
+                return Ok(response.messages);
             }
+            progress(response.messages);
         }
     }
 }

@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::Shared;
 use latchq_proto::v1::part::Destination as Wire;
 use latchq_proto::v1::{self, PartResult};
 use rustc_hash::FxHashMap;
@@ -21,6 +20,8 @@ const BATCH_MESSAGES: usize = 1024;
 const BUSY_PART: u32 = 16;
 
 pub(super) type Results = Result<Arc<[PartResult]>, Error>;
+/// A batch's results, which the confirmation of each of its messages waits for.
+type AwaitedResults = futures::future::Shared<oneshot::Receiver<Results>>;
 
 /// Messages that travel together, grouped by destination.
 pub(super) struct Batch {
@@ -32,7 +33,8 @@ pub(super) struct Batch {
     messages: usize,
     bytes: usize,
     answer: oneshot::Sender<Results>,
-    results: Shared<oneshot::Receiver<Results>>,
+    results: AwaitedResults,
+    /// Cancels its token when the batch is dropped, which is what a flush waits for.
     ending: DropGuard,
 }
 
@@ -62,21 +64,24 @@ impl Batch {
     }
 
     pub fn push(&mut self, to: Destination<'_>, message: &v1::Message) -> Result<Confirmation, Error> {
-        let at = self.part_for(to)?;
-        let (part, index) = (&mut self.parts[at], self.messages as u32);
-        let before = part.encoded.len();
-        if part.messages == BUSY_PART && index == BUSY_PART {
-            part.encoded
-                .reserve((before / BUSY_PART as usize * BATCH_MESSAGES).min(BATCH_BYTES));
+        let part_index = self.part_for(to)?;
+        let part = &mut self.parts[part_index];
+        let index = part.messages;
+        let bytes_before = part.encoded.len();
+        // A batch that begins with a run of messages for one destination will probably fill up with them. Reserving
+        // the room once saves copying the buffer each time that it doubles.
+        if part.messages == BUSY_PART && self.messages == BUSY_PART as usize {
+            let bytes_each = bytes_before / BUSY_PART as usize;
+            part.encoded.reserve((bytes_each * BATCH_MESSAGES).min(BATCH_BYTES));
         }
         message.pack(&mut part.encoded);
         part.messages += 1;
         self.messages += 1;
-        self.bytes += part.encoded.len() - before;
+        self.bytes += part.encoded.len() - bytes_before;
         Ok(Confirmation {
             results: self.results.clone(),
-            part: at,
-            index: part.messages - 1,
+            part: part_index,
+            index,
         })
     }
 
@@ -87,6 +92,7 @@ impl Batch {
         self.sealed.clone()
     }
 
+    /// The index of the part that a message for this destination joins, which is begun if need be.
     fn part_for(&mut self, to: Destination<'_>) -> Result<usize, Error> {
         if self.parts.last().is_some_and(|last| to.is(&last.destination)) {
             return Ok(self.parts.len() - 1);
@@ -99,7 +105,9 @@ impl Batch {
         let destination = to.to_wire();
         destination.check().map_err(Error::Invalid)?;
         match to {
-            Destination::Queue(queue) => drop(self.open_parts.insert(queue.to_owned(), self.parts.len())),
+            Destination::Queue(queue) => {
+                self.open_parts.insert(queue.to_owned(), self.parts.len());
+            }
             // A topic may feed any queue, so no later message may join a part before it.
             Destination::Topic(_) => self.open_parts.clear(),
         }
@@ -119,13 +127,12 @@ impl Batch {
     }
 
     pub fn finish(self, results: Results) {
-        let refusal = results
-            .iter()
-            .flat_map(|parts| parts.iter())
-            .find_map(|part| part.refusal.as_ref());
-        // The batch has a handle, and so has each message whose confirmation was kept.
-        if let Some(error) = refusal.map(Error::from).as_ref().or(results.as_ref().err())
-            && self.results.strong_count() <= Some(self.messages)
+        // The batch holds one handle to the results, and each confirmation that was kept holds another.
+        if let Some(error) = first_error(&results)
+            && self
+                .results
+                .strong_count()
+                .is_none_or(|handles| handles <= self.messages)
         {
             tracing::warn!("messages that nothing waits for may not have been published: {error}");
         }
@@ -134,10 +141,18 @@ impl Batch {
     }
 }
 
+fn first_error(results: &Results) -> Option<Error> {
+    match results {
+        Ok(parts) => parts.iter().find_map(|part| part.refusal.as_ref()).map(Error::from),
+        Err(error) => Some(error.clone()),
+    }
+}
+
 /// Resolves when a sent message is confirmed or has failed. Dropping it does not withdraw the message.
 #[must_use = "only the confirmation says whether the message was published"]
 pub struct Confirmation {
-    results: Shared<oneshot::Receiver<Results>>,
+    results: AwaitedResults,
+    /// Which part of its batch the message is in, and where in that part.
     part: usize,
     index: u32,
 }
@@ -159,27 +174,31 @@ impl Future for Confirmation {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let stopped = |_| Error::OutcomeUnknown("the runtime stopped".to_owned());
         let results = ready!(self.results.poll_unpin(context)).map_err(stopped)??;
-        let PartResult {
-            accepted,
-            placements,
-            refusal,
-        } = &results[self.part];
-        Poll::Ready(match (placements.first(), refusal) {
-            (Some(first), _) if self.index < *accepted => Ok(Receipt {
-                id: first
-                    .duplicates
-                    .get(&self.index)
-                    .copied()
-                    .unwrap_or(first.first_id + u64::from(self.index)),
-                duplicate: placements
-                    .iter()
-                    .all(|placement| placement.duplicates.contains_key(&self.index)),
-                created_queue: first.created && self.index == 0,
-            }),
-            (_, Some(refusal)) => Err(refusal.into()),
-            (_, None) => Err(Error::OutcomeUnknown(
-                "the node's answer leaves this message out".to_owned(),
-            )),
-        })
+        Poll::Ready(receipt_for(&results[self.part], self.index))
+    }
+}
+
+/// What became of the message at `index` in a part. A node accepts a part's messages up to the first that it refuses.
+fn receipt_for(part: &PartResult, index: u32) -> Result<Receipt, Error> {
+    // There is a placement for each queue that the part went to.
+    if let Some(first) = part.placements.first()
+        && index < part.accepted
+    {
+        let id = match first.duplicates.get(&index) {
+            Some(original_id) => *original_id,
+            None => first.first_id + u64::from(index),
+        };
+        let mut placements = part.placements.iter();
+        return Ok(Receipt {
+            id,
+            duplicate: placements.all(|placement| placement.duplicates.contains_key(&index)),
+            created_queue: first.created && index == 0,
+        });
+    }
+    match &part.refusal {
+        Some(refusal) => Err(refusal.into()),
+        None => Err(Error::OutcomeUnknown(
+            "the node's answer leaves this message out".to_owned(),
+        )),
     }
 }

@@ -20,13 +20,17 @@ use crate::{Client, Destination, Error, Message};
 const UNSENT_BATCHES: usize = 8;
 
 /// Its task sends what is left and ends when this is dropped.
-pub(crate) struct Producer(Arc<Outbox>);
+pub(crate) struct Producer {
+    outbox: Arc<Outbox>,
+}
 
+/// Where callers leave batches for the producer's task.
 #[derive(Default)]
 struct Outbox {
     unsent: Mutex<Unsent>,
-    /// Rung when a batch is begun, and on closing.
+    /// Wakes the task when a batch is begun, and on closing.
     news: Notify,
+    /// Wakes the callers that wait to begin a batch.
     room: Notify,
 }
 
@@ -34,7 +38,7 @@ struct Outbox {
 struct Unsent {
     batches: VecDeque<Batch>,
     closed: bool,
-    /// The end of the newest batch. Batches end in order.
+    /// Cancelled when the newest batch has ended. Batches end in order, so by then they all have.
     newest: Option<CancellationToken>,
 }
 
@@ -42,14 +46,14 @@ impl Producer {
     fn start(connection: Connection) -> Producer {
         let outbox = Arc::new(Outbox::default());
         tokio::spawn(session::run(connection, outbox.clone()));
-        Producer(outbox)
+        Producer { outbox }
     }
 }
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        self.0.unsent.lock().closed = true;
-        self.0.news.notify_one();
+        self.outbox.unsent.lock().closed = true;
+        self.outbox.news.notify_one();
     }
 }
 
@@ -93,14 +97,18 @@ impl Client {
         to: impl Into<Destination<'_>>,
         message: impl Into<Message>,
     ) -> Result<Confirmation, Error> {
-        let (to, Message(message)) = (to.into(), message.into());
+        let to = to.into();
+        let Message(message) = message.into();
         message.check().map_err(Error::Invalid)?;
-        let outbox = &self.producer.get_or_init(|| Producer::start(self.connection.clone())).0;
+        let producer = self.producer.get_or_init(|| Producer::start(self.connection.clone()));
+        let outbox = &producer.outbox;
         let mut has_yielded = false;
         loop {
             let room = {
                 let Unsent { batches, newest, .. } = &mut *outbox.unsent.lock();
-                if let Some(batch) = batches.back_mut().filter(|batch| batch.has_room(&message)) {
+                if let Some(batch) = batches.back_mut()
+                    && batch.has_room(&message)
+                {
                     return batch.push(to, &message);
                 }
                 if batches.len() < UNSENT_BATCHES && (batches.is_empty() || has_yielded) {
@@ -111,6 +119,7 @@ impl Client {
                     outbox.news.notify_one();
                     return Ok(confirmation);
                 }
+                // The wait begins under the lock, so that room which is made just after the unlock is not missed.
                 has_yielded.then(|| outbox.room.notified())
             };
             match room {
@@ -124,11 +133,11 @@ impl Client {
 
     /// Waits until every message sent so far is confirmed or has failed. Only its [`Confirmation`] says which.
     pub async fn flush(&self) {
-        if let Some(newest) = self
-            .producer
-            .get()
-            .and_then(|producer| producer.0.unsent.lock().newest.clone())
-        {
+        let Some(producer) = self.producer.get() else {
+            return;
+        };
+        let newest = producer.outbox.unsent.lock().newest.clone();
+        if let Some(newest) = newest {
             newest.cancelled().await;
         }
     }

@@ -23,6 +23,7 @@ const PARTIAL_BATCHES: usize = 2;
 struct Session {
     outbox: Arc<Outbox>,
     producer_id: u64,
+    /// The number of the last batch that was confirmed.
     confirmed: u64,
     /// Numbered from `confirmed + 1`.
     unconfirmed: VecDeque<Batch>,
@@ -31,6 +32,7 @@ struct Session {
     tries: Tries,
 }
 
+/// Why a stream ended.
 enum Ended {
     Closed,
     TimedOut,
@@ -42,28 +44,13 @@ pub(super) async fn run(connection: Connection, outbox: Arc<Outbox>) {
         let open = async |channel, request| service!(PublishServiceClient, channel).open_producer(request).await;
         let result = match connection.call(OpenProducerRequest {}, open).await {
             Ok(opened) => {
-                let (outbox, producer_id, tries) = (outbox.clone(), opened.producer_id, connection.tries());
-                Session {
-                    outbox,
-                    producer_id,
-                    confirmed: 0,
-                    unconfirmed: VecDeque::new(),
-                    in_doubt: false,
-                    tries,
-                }
-                .run()
-                .await
+                let session = Session::new(outbox.clone(), opened.producer_id, connection.tries());
+                session.run().await
             }
             Err(error) => Err(error),
         };
         if let Err(error) = result {
-            outbox
-                .unsent
-                .lock()
-                .batches
-                .drain(..)
-                .for_each(|batch| batch.finish(Err(error.clone())));
-            outbox.room.notify_waiters();
+            outbox.fail_unsent(&error);
         }
     }
 }
@@ -72,17 +59,41 @@ impl Outbox {
     /// Waits for a batch. False if the producer is closed and has none.
     async fn has_work(&self) -> bool {
         loop {
-            match &*self.unsent.lock() {
-                unsent if !unsent.batches.is_empty() => return true,
-                unsent if unsent.closed => return false,
-                _ => {}
+            {
+                let unsent = self.unsent.lock();
+                if !unsent.batches.is_empty() {
+                    return true;
+                }
+                if unsent.closed {
+                    return false;
+                }
             }
             self.news.notified().await;
         }
     }
+
+    fn fail_unsent(&self, error: &Error) {
+        let mut unsent = self.unsent.lock();
+        for batch in unsent.batches.drain(..) {
+            batch.finish(Err(error.clone()));
+        }
+        drop(unsent);
+        self.room.notify_waiters();
+    }
 }
 
 impl Session {
+    fn new(outbox: Arc<Outbox>, producer_id: u64, tries: Tries) -> Session {
+        Session {
+            outbox,
+            producer_id,
+            confirmed: 0,
+            unconfirmed: VecDeque::new(),
+            in_doubt: false,
+            tries,
+        }
+    }
+
     /// Uses one producer id for as long as its sequence is certain.
     async fn run(mut self) -> Result<(), Error> {
         let error = loop {
@@ -97,11 +108,7 @@ impl Session {
                 Ended::TimedOut => break self.tries.give_up(),
                 Ended::Broken(status) if reason_of(&status) == reason::PRODUCER_FORGOTTEN && !self.in_doubt => {
                     // It was forgotten while idle, so these batches were never applied and may go under a new id.
-                    let batches = &mut self.outbox.unsent.lock().batches;
-                    self.unconfirmed
-                        .drain(..)
-                        .rev()
-                        .for_each(|batch| batches.push_front(batch));
+                    self.return_to_outbox();
                     return Ok(());
                 }
                 Ended::Broken(status) => {
@@ -117,23 +124,29 @@ impl Session {
             }
         };
         let unknown = Error::OutcomeUnknown(error.to_string());
-        self.unconfirmed
-            .into_iter()
-            .for_each(|batch| batch.finish(Err(unknown.clone())));
+        for batch in self.unconfirmed {
+            batch.finish(Err(unknown.clone()));
+        }
         Err(error)
     }
 
+    /// Puts the unconfirmed batches back in front of the unsent ones, in the same order.
+    fn return_to_outbox(&mut self) {
+        let mut unsent = self.outbox.unsent.lock();
+        while let Some(batch) = self.unconfirmed.pop_back() {
+            unsent.batches.push_front(batch);
+        }
+    }
+
+    /// Runs one stream, on one node.
     async fn stream(&mut self) -> Ended {
         let (requests, outgoing) = mpsc::unbounded_channel();
+        // How many of the unconfirmed batches have been sent on this stream.
         let mut sent = 0;
         self.send_more(&requests, &mut sent);
         let mut node = service!(PublishServiceClient, self.tries.channel());
-        let mut responses = match timeout_at(
-            self.tries.deadline(),
-            node.produce(UnboundedReceiverStream::new(outgoing)),
-        )
-        .await
-        {
+        let opening = node.produce(UnboundedReceiverStream::new(outgoing));
+        let mut responses = match timeout_at(self.tries.deadline(), opening).await {
             Ok(Ok(response)) => response.into_inner(),
             Ok(Err(status)) => return Ended::Broken(status),
             Err(_) => return Ended::TimedOut,
@@ -145,8 +158,11 @@ impl Session {
                     Ok(Some(response)) if response.sequence == self.confirmed + 1 && sent > 0 => {
                         let batch = self.unconfirmed.pop_front().expect("it was sent");
                         batch.finish(Ok(response.results.into()));
-                        (self.confirmed, sent) = (response.sequence, sent - 1);
-                        self.in_doubt &= sent > 0;
+                        self.confirmed = response.sequence;
+                        sent -= 1;
+                        if sent == 0 {
+                            self.in_doubt = false;
+                        }
                         self.tries.answered();
                     }
                     Ok(_) => return Ended::Broken(stream_ended()),
@@ -167,30 +183,38 @@ impl Session {
 
     /// Takes what may go from the outbox, and sends each unconfirmed batch past the first `sent`.
     fn send_more(&mut self, requests: &mpsc::UnboundedSender<ProduceRequest>, sent: &mut usize) {
-        {
-            let batches = &mut self.outbox.unsent.lock().batches;
-            while self.unconfirmed.len()
-                < if batches.len() > 1 {
-                    limits::MAX_UNCONFIRMED_BATCHES
-                } else {
-                    PARTIAL_BATCHES
-                }
-            {
-                let Some(batch) = batches.pop_front() else { break };
-                self.unconfirmed.push_back(batch);
-                self.outbox.room.notify_waiters();
-            }
-        }
+        self.take_from_outbox();
         for batch in self.unconfirmed.range_mut(*sent..) {
             *sent += 1;
-            let (sequence, parts) = (self.confirmed + *sent as u64, batch.seal());
-            // If the stream is gone, its response side says why.
-            let _ = requests.send(ProduceRequest {
+            let request = ProduceRequest {
                 producer_id: self.producer_id,
-                sequence,
+                sequence: self.confirmed + *sent as u64,
                 confirmed: self.confirmed,
-                parts,
-            });
+                parts: batch.seal(),
+            };
+            // If the stream is gone, its response side says why.
+            let _ = requests.send(request);
+        }
+    }
+
+    fn take_from_outbox(&mut self) {
+        let mut unsent = self.outbox.unsent.lock();
+        loop {
+            // Only the last batch in the outbox can still grow.
+            let next_is_full = unsent.batches.len() > 1;
+            let limit = if next_is_full {
+                limits::MAX_UNCONFIRMED_BATCHES
+            } else {
+                PARTIAL_BATCHES
+            };
+            if self.unconfirmed.len() >= limit {
+                return;
+            }
+            let Some(batch) = unsent.batches.pop_front() else {
+                return;
+            };
+            self.unconfirmed.push_back(batch);
+            self.outbox.room.notify_waiters();
         }
     }
 }

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use latchq_proto::v1::RequestId;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Node};
 use crate::producer::Producer;
 use crate::{Access, Error};
 
@@ -56,10 +56,11 @@ impl Client {
 
     /// A client of the one node at the other end of a channel that you have made.
     pub fn over(channel: tonic::transport::Channel, access: &Access) -> Result<Client, Error> {
-        Ok(Client::on(Connection::over(
-            vec![("the node".to_owned(), access.authorize(channel)?)],
-            DEFAULT_TIMEOUT,
-        )))
+        let node = Node {
+            address: "the node".to_owned(),
+            channel: access.add_headers(channel)?,
+        };
+        Ok(Client::on(Connection::over(vec![node], DEFAULT_TIMEOUT)))
     }
 
     fn on(connection: Connection) -> Client {
@@ -76,6 +77,7 @@ impl Client {
     /// How long a call goes on trying without an answer. The default, 10 s, outlasts a failover.
     pub fn with_timeout(mut self, timeout: Duration) -> Client {
         self.connection.timeout = timeout.min(latchq_limits::MAX_DURATION);
+        // A producer keeps the timeout that it started with, so this client needs one of its own.
         Client {
             producer: Arc::default(),
             ..self
@@ -91,6 +93,7 @@ impl Client {
     }
 }
 
+/// A new id for a change. The cluster remembers it, so that a retry of the change is not applied twice.
 pub(crate) fn request_id() -> Option<RequestId> {
     let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, latchq_proto::millis);
     Some(RequestId {

@@ -1,19 +1,23 @@
 //! Which node to call, and what to do when it fails.
 
 use std::error::Error as _;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::access::{Access, Channel};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status, Streaming};
 
-use crate::Error;
+use crate::access::{Access, Channel};
+use crate::error::reason_of;
+use crate::{Error, Outage, OutageKind};
 
 /// How long to keep trying addresses that have never answered. They are more likely wrong than failing over.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
+/// The pause after every address has failed once. It grows by this much with each such round.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const MAX_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -22,10 +26,16 @@ pub(crate) struct Connection {
 }
 
 struct Nodes {
-    channels: Vec<(String, Channel)>,
+    all: Vec<Node>,
     /// Counts up; the node in use is this modulo their number.
     turn: AtomicUsize,
     ever_answered: AtomicBool,
+}
+
+pub(crate) struct Node {
+    /// What errors call it.
+    pub address: String,
+    pub channel: Channel,
 }
 
 /// A generated client on a channel, with room for the largest responses.
@@ -38,20 +48,24 @@ pub(crate) use service;
 
 impl Connection {
     pub fn new(addresses: &str, access: &Access, timeout: Duration) -> Result<Connection, Error> {
-        let channels = addresses
-            .split(',')
-            .map(str::trim)
-            .map(|address| Ok((address.to_owned(), access.channel(address)?)));
-        Ok(Connection::over(channels.collect::<Result<_, Error>>()?, timeout))
+        let mut nodes = Vec::new();
+        for address in addresses.split(',').map(str::trim) {
+            nodes.push(Node {
+                address: address.to_owned(),
+                channel: access.channel(address)?,
+            });
+        }
+        Ok(Connection::over(nodes, timeout))
     }
 
-    pub fn over(channels: Vec<(String, Channel)>, timeout: Duration) -> Connection {
+    pub fn over(all: Vec<Node>, timeout: Duration) -> Connection {
+        let nodes = Nodes {
+            all,
+            turn: AtomicUsize::new(0),
+            ever_answered: AtomicBool::new(false),
+        };
         Connection {
-            nodes: Arc::new(Nodes {
-                channels,
-                turn: 0.into(),
-                ever_answered: false.into(),
-            }),
+            nodes: Arc::new(nodes),
             timeout,
         }
     }
@@ -60,9 +74,11 @@ impl Connection {
         Tries {
             connection: self.clone(),
             turn: 0,
+            node: 0,
             started: Instant::now(),
             failures: 0,
-            cause: None,
+            outage: None,
+            ruled_out: Vec::new(),
         }
     }
 
@@ -90,21 +106,71 @@ pub(crate) fn stream_ended() -> Status {
     Status::unavailable("the node ended the stream")
 }
 
-/// Successive tries at one thing.
+/// Whether the same call might succeed later, or on another node.
+fn is_worth_retrying(status: &Status, from_node: bool) -> bool {
+    if status.code() == Code::Unavailable {
+        return true;
+    }
+    // tonic reports a connection that breaks in the middle of a call in any of these ways.
+    let is_broken_connection =
+        status.source().is_some() || matches!(status.code(), Code::Unknown | Code::Internal | Code::Cancelled);
+    is_broken_connection && !from_node
+}
+
+/// Describes one failed try.
+fn outage_of(status: &Status, address: &str, from_node: bool) -> Outage {
+    let cause = latchq_proto::root_cause(status);
+    if from_node {
+        let text = format!("the cluster is unavailable ({address}: {cause})");
+        return Outage::new(OutageKind::ClusterUnavailable, text);
+    }
+    let kind = if is_connection_refused(status) {
+        OutageKind::ConnectionRefused
+    } else {
+        OutageKind::Unreachable
+    };
+    Outage::new(kind, format!("cannot reach a latchq node ({address}: {cause})"))
+}
+
+fn is_connection_refused(status: &Status) -> bool {
+    let mut source = status.source();
+    while let Some(error) = source {
+        if let Some(io_error) = error.downcast_ref::<io::Error>()
+            && io_error.kind() == io::ErrorKind::ConnectionRefused
+        {
+            return true;
+        }
+        source = error.source();
+    }
+    false
+}
+
+/// Successive tries at one thing. Each try takes a [`Tries::channel`], and ends in `answered` or `failed`.
 pub(crate) struct Tries {
     connection: Connection,
+    /// The connection's turn when the current try began.
     turn: usize,
+    /// The index of the node that the current try uses.
+    node: usize,
     started: Instant,
     failures: u32,
-    /// The most telling failure so far: a node's own words outrank a connection error.
-    cause: Option<(bool, String)>,
+    /// The most telling failure so far.
+    outage: Option<Outage>,
+    /// Empty until a node says that it does not have the call. From then on, the indexes of the nodes that have had
+    /// their one try. It never holds them all.
+    ruled_out: Vec<usize>,
 }
 
 impl Tries {
+    /// The node for the next try.
     pub fn channel(&mut self) -> Channel {
         let nodes = &self.connection.nodes;
         self.turn = nodes.turn.load(Relaxed);
-        nodes.channels[self.turn % nodes.channels.len()].1.clone()
+        self.node = self.turn % nodes.all.len();
+        while self.ruled_out.contains(&self.node) {
+            self.node = (self.node + 1) % nodes.all.len();
+        }
+        nodes.all[self.node].channel.clone()
     }
 
     pub fn deadline(&self) -> Instant {
@@ -118,50 +184,85 @@ impl Tries {
     }
 
     pub fn restart(&mut self) {
-        (self.started, self.failures, self.cause) = (Instant::now(), 0, None);
+        self.started = Instant::now();
+        self.failures = 0;
+        self.outage = None;
+        self.ruled_out.clear();
     }
 
     /// Returns when it is time for the next try, or with the error to give up on.
     pub async fn failed(&mut self, status: Status) -> Result<(), Error> {
-        let nodes = self.connection.nodes.clone();
-        let from_node = !crate::error::reason_of(&status).is_empty();
-        let broken =
-            status.source().is_some() || matches!(status.code(), Code::Unknown | Code::Internal | Code::Cancelled);
-        if status.code() != Code::Unavailable && (from_node || !broken) {
+        // The cluster may be halfway through an upgrade, so another node may have the call.
+        if status.code() == Code::Unimplemented {
+            return self.rule_out_node();
+        }
+        let from_node = !reason_of(&status).is_empty();
+        if !is_worth_retrying(&status, from_node) {
             return Err(status.into());
         }
-        nodes.ever_answered.fetch_or(from_node, Relaxed);
-        if from_node || !matches!(self.cause, Some((true, _))) {
-            let address = &nodes.channels[self.turn % nodes.channels.len()].0;
-            self.cause = Some((from_node, format!("{address}: {}", latchq_proto::root_cause(&status))));
+        if from_node {
+            self.connection.nodes.ever_answered.store(true, Relaxed);
+        } else if !self.ruled_out.is_empty() {
+            // In the search for a node that has the call, an address that cannot be reached gets one try. A node that
+            // answers that it is unavailable may well have the call, so it is tried until the timeout.
+            self.rule_out_node()?;
         }
-        // Calls that fail together move on together, by one node.
-        let _ = nodes.turn.compare_exchange(self.turn, self.turn + 1, Relaxed, Relaxed);
+        self.note_outage(&status, from_node);
+        self.move_to_next_node();
 
         self.failures += 1;
-        let (rounds, within_round) = (
-            self.failures / nodes.channels.len() as u32,
-            self.failures % nodes.channels.len() as u32,
-        );
-        if within_round == 0 {
-            sleep((RETRY_PAUSE.start * rounds).min(RETRY_PAUSE.end)).await;
+        let node_count = self.connection.nodes.all.len() as u32;
+        let rounds = self.failures / node_count;
+        if self.failures.is_multiple_of(node_count) {
+            sleep((RETRY_PAUSE * rounds).min(MAX_RETRY_PAUSE)).await;
         }
-        let unheard_of = rounds > 0 && !nodes.ever_answered.load(Relaxed) && self.started.elapsed() >= FIRST_CONTACT;
-        if unheard_of || Instant::now() >= self.deadline() {
-            Err(self.give_up())
-        } else {
-            Ok(())
+        let ever_answered = self.connection.nodes.ever_answered.load(Relaxed);
+        let addresses_seem_wrong = rounds > 0 && !ever_answered && self.started.elapsed() >= FIRST_CONTACT;
+        if addresses_seem_wrong || Instant::now() >= self.deadline() {
+            return Err(self.give_up());
         }
+        Ok(())
+    }
+
+    /// Keeps later tries away from the current node, and fails if that leaves none.
+    fn rule_out_node(&mut self) -> Result<(), Error> {
+        self.ruled_out.push(self.node);
+        if self.ruled_out.len() < self.connection.nodes.all.len() {
+            return Ok(());
+        }
+        self.ruled_out.clear();
+        Err(Error::missing_call())
+    }
+
+    /// Keeps the latest failure, except that a node's own words say more than a later connection error.
+    fn note_outage(&mut self, status: &Status, from_node: bool) {
+        let known_kind = self.outage.as_ref().map(Outage::kind);
+        if from_node || known_kind != Some(OutageKind::ClusterUnavailable) {
+            let address = &self.connection.nodes.all[self.node].address;
+            self.outage = Some(outage_of(status, address, from_node));
+        }
+    }
+
+    /// Moves every call of this client on by one node. Simply adding 1 to the turn could skip the nodes that work:
+    /// 1. Three calls are using the first of three nodes, and it dies.
+    /// 2. Each call adds 1.
+    /// 3. The turn is back at the dead node.
+    ///
+    /// So only the first of the calls that began on the same turn moves it.
+    fn move_to_next_node(&self) {
+        let turn = &self.connection.nodes.turn;
+        let _ = turn.compare_exchange(self.turn, self.turn + 1, Relaxed, Relaxed);
     }
 
     /// The error so far. The next try, if there is one, starts a new timeout.
     pub fn give_up(&mut self) -> Error {
         self.started = Instant::now();
-        Error::Unavailable(match self.cause.take() {
-            Some((true, cause)) => format!("the cluster is unavailable ({cause})"),
-            Some((false, cause)) => format!("cannot reach a latchq node ({cause})"),
-            None => format!("the cluster did not answer within {:?}", self.connection.timeout),
-        })
+        self.ruled_out.clear();
+        let outage = self.outage.take().unwrap_or_else(|| {
+            let text = format!("the cluster did not answer within {:?}", self.connection.timeout);
+            Outage::new(OutageKind::NoAnswer, text)
+        });
+        Error::Unavailable(outage)
     }
 }
 
@@ -188,24 +289,71 @@ impl<R> Resumable<R> {
             let next = match &mut self.stream {
                 Some(stream) => {
                     let next = stream.message().await;
+                    // A stream may be quiet for any time, so that wait is no part of the timeout.
                     self.tries.restart();
                     next
                 }
                 None => {
-                    let (deadline, channel) = (self.tries.deadline(), self.tries.channel());
-                    let first = async { self.stream.insert(open(channel).await?.into_inner()).message().await };
-                    timeout_at(deadline, first)
-                        .await
-                        .unwrap_or_else(|_| Err(Status::unavailable("no answer")))
+                    let deadline = self.tries.deadline();
+                    let channel = self.tries.channel();
+                    let first = async {
+                        let stream = open(channel).await?.into_inner();
+                        self.stream.insert(stream).message().await
+                    };
+                    match timeout_at(deadline, first).await {
+                        Ok(first) => first,
+                        Err(_) => Err(Status::unavailable("no answer")),
+                    }
                 }
             };
-            match next.and_then(|response| response.ok_or_else(stream_ended)) {
-                Ok(response) => return Ok(response),
-                Err(status) => {
-                    self.stream = None;
-                    self.tries.failed(status).await?;
-                }
-            }
+            let status = match next {
+                Ok(Some(response)) => return Ok(response),
+                Ok(None) => stream_ended(),
+                Err(status) => status,
+            };
+            self.stream = None;
+            self.tries.failed(status).await?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No connection is made, because the tests supply each try's status themselves.
+    fn tries_on_three_nodes() -> Tries {
+        let addresses = "127.0.0.1:1,127.0.0.1:2,127.0.0.1:3";
+        let connection = Connection::new(addresses, &Access::default(), Duration::from_secs(10));
+        connection.unwrap().tries()
+    }
+
+    fn kind_after(status: Status) -> OutageKind {
+        outage_of(&status, "db1:7400", false).kind()
+    }
+
+    #[test]
+    fn a_refused_connection_is_told_by_its_kind_and_not_its_text() {
+        let refused = io::Error::new(io::ErrorKind::ConnectionRefused, "no");
+        assert_eq!(
+            kind_after(Status::from_error(Box::new(refused))),
+            OutageKind::ConnectionRefused
+        );
+        let other = io::Error::other("refused");
+        assert_eq!(kind_after(Status::from_error(Box::new(other))), OutageKind::Unreachable);
+    }
+
+    #[tokio::test]
+    async fn a_missing_call_is_tried_once_on_each_address() {
+        let mut tries = tries_on_three_nodes();
+        tries.channel();
+        tries.failed(Status::unimplemented("")).await.unwrap();
+        tries.channel();
+        assert_eq!(tries.node, 1);
+        tries.failed(Status::unavailable("it is down")).await.unwrap();
+        tries.channel();
+        assert_eq!(tries.node, 2);
+        let last = tries.failed(Status::unimplemented("")).await;
+        assert!(matches!(last, Err(Error::Refused(text)) if text.contains(latchq_proto::release::RELEASE)));
     }
 }

@@ -1,5 +1,8 @@
-use latchq_proto::reason;
+use std::fmt;
+use std::ops::Deref;
+
 use latchq_proto::v1::{Drain, Refusal};
+use latchq_proto::{reason, release};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
@@ -30,7 +33,7 @@ pub enum Error {
     /// A queue or the cluster is at a limit. Nothing changed, and a later try may succeed.
     #[error("{0}")]
     Full(String),
-    /// The cluster's state does not allow it. Nothing changed.
+    /// The cluster's state does not allow it, or its release cannot work with this library's. Nothing changed.
     #[error("{0}")]
     Refused(String),
     /// The token is missing, unknown or revoked, or its roles do not allow the call. Nothing changed.
@@ -38,7 +41,7 @@ pub enum Error {
     Denied(String),
     /// No node with a quorum answered in time. A publish was not sent; any other change may still take effect.
     #[error("{0}")]
-    Unavailable(String),
+    Unavailable(Outage),
     /// A message was sent and not confirmed. It may or may not be in its queue.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
@@ -59,17 +62,102 @@ pub enum Error {
     LeaseLost,
 }
 
+/// Why the cluster was [unavailable](Error::Unavailable). It prints as its text, and derefs to it.
+///
+/// ```
+/// use latchq_client::{Error, OutageKind};
+///
+/// fn is_nothing_listening(error: &Error) -> bool {
+///     matches!(error, Error::Unavailable(outage) if outage.kind() == OutageKind::ConnectionRefused)
+/// }
+///
+/// assert!(!is_nothing_listening(&Error::Unavailable("no quorum".into())));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    kind: OutageKind,
+    text: String,
+}
+
+/// What sort of [`Outage`] it was. If a call tried several addresses, this is about the last node that answered, or if
+/// none did, about the last address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OutageKind {
+    /// Nothing listens at the address.
+    ConnectionRefused,
+    /// The connection failed in another way: for example, the name is unknown, or only one side uses TLS.
+    Unreachable,
+    /// No answer came within the timeout, or the answer broke off.
+    NoAnswer,
+    /// A node answered that it cannot serve the call now: for example, it has no quorum.
+    ClusterUnavailable,
+}
+
+impl Outage {
+    pub(crate) fn new(kind: OutageKind, text: String) -> Outage {
+        Outage { kind, text }
+    }
+
+    /// What sort of outage it was. Branch on this, since the text may change in any release.
+    pub fn kind(&self) -> OutageKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.text, f)
+    }
+}
+
+impl Deref for Outage {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+/// Its kind is [`OutageKind::ClusterUnavailable`].
+impl From<String> for Outage {
+    fn from(text: String) -> Outage {
+        Outage::new(OutageKind::ClusterUnavailable, text)
+    }
+}
+
+/// Its kind is [`OutageKind::ClusterUnavailable`].
+impl From<&str> for Outage {
+    fn from(text: &str) -> Outage {
+        Outage::from(text.to_owned())
+    }
+}
+
 impl Error {
+    /// `reason` is empty unless the error comes from a node.
     fn of(code: Code, reason: &str, message: String) -> Error {
+        if reason == reason::HOLD_LOST {
+            return Error::HoldLost(message);
+        }
         match code {
-            _ if reason == reason::HOLD_LOST => Error::HoldLost(message),
             Code::InvalidArgument => Error::Invalid(message),
             Code::Unauthenticated | Code::PermissionDenied => Error::Denied(message),
             Code::NotFound => Error::NotFound(message),
             Code::ResourceExhausted => Error::Full(message),
-            Code::Unavailable => Error::Unavailable(message),
+            Code::Unavailable if reason.is_empty() => Error::Unavailable(Outage::new(OutageKind::NoAnswer, message)),
+            Code::Unavailable => Error::Unavailable(Outage::new(OutageKind::ClusterUnavailable, message)),
+            Code::Unimplemented => Error::missing_call(),
             _ => Error::Refused(message),
         }
+    }
+
+    /// The error for a call that the node does not have.
+    pub(crate) fn missing_call() -> Error {
+        Error::Refused(format!(
+            "the node does not have this call, so it runs an older release than this client library ({}) or is not \
+             latchq; upgrade the nodes first",
+            release::RELEASE
+        ))
     }
 }
 

@@ -56,7 +56,7 @@ pub use access::Access;
 /// For implementing [`Handler`] and [`Instance`].
 pub use async_trait::async_trait;
 pub use client::Client;
-pub use error::Error;
+pub use error::{Error, Outage, OutageKind};
 pub use latches::LatchWatch;
 pub use latchq_proto::v1::Target;
 /// The API's own types, which calls take and return as they are.

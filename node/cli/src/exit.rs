@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use latchq_client::Error;
+use latchq_client::{Error, OutageKind};
 
 use crate::output::{advise, plain};
 
@@ -26,11 +26,14 @@ pub enum Exit {
 }
 
 #[derive(Debug)]
-struct Failure(Exit, String);
+struct Failure {
+    exit: Exit,
+    cause: String,
+}
 
 impl Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.1)
+        f.write_str(&self.cause)
     }
 }
 
@@ -38,7 +41,8 @@ impl std::error::Error for Failure {}
 
 impl Exit {
     pub fn because(self, cause: impl Display) -> anyhow::Error {
-        Failure(self, cause.to_string()).into()
+        let cause = cause.to_string();
+        Failure { exit: self, cause }.into()
     }
 }
 
@@ -47,13 +51,7 @@ pub fn usage(cause: impl Display) -> anyhow::Error {
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    let advice = match error.downcast_ref() {
-        Some(Error::Unavailable(cause)) if cause.starts_with("cannot reach") => match cause.contains("refused") {
-            true => "; check --server, or start a cluster with `latchq dev`",
-            false => "; check --server, and give --ca-file only, and always, for a node that uses TLS",
-        },
-        _ => "",
-    };
+    let advice = advice_for(error);
     if crate::logs::are_json() {
         tracing::error!("{error:#}{advice}");
     } else {
@@ -62,11 +60,28 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
             format!("{error:#}").lines().map(plain).collect::<Vec<_>>().join("\n")
         );
     }
-    let exit = match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(Failure(exit, _)), _) => *exit,
-        (_, Some(Error::DrainTimedOut(_))) => Exit::TimedOut,
-        (_, Some(Error::HandlersLost(_))) => Exit::HandlersLost,
-        _ => Exit::Failed,
+    ExitCode::from(exit_for(error) as u8)
+}
+
+/// What to add to the error's own text.
+fn advice_for(error: &anyhow::Error) -> &'static str {
+    let Some(Error::Unavailable(outage)) = error.downcast_ref::<Error>() else {
+        return "";
     };
-    ExitCode::from(exit as u8)
+    match outage.kind() {
+        OutageKind::ConnectionRefused => "; check --server, or start a cluster with `latchq dev`",
+        OutageKind::Unreachable => "; check --server, and give --ca-file only, and always, for a node that uses TLS",
+        _ => "",
+    }
+}
+
+fn exit_for(error: &anyhow::Error) -> Exit {
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        return failure.exit;
+    }
+    match error.downcast_ref::<Error>() {
+        Some(Error::DrainTimedOut(_)) => Exit::TimedOut,
+        Some(Error::HandlersLost(_)) => Exit::HandlersLost,
+        _ => Exit::Failed,
+    }
 }

@@ -1,4 +1,5 @@
-.PHONY: build demo test test-rust test-python chaos compose-test lint dist install-test bench debug setup tools
+.PHONY: build demo test test-rust test-python upgrade-test chaos compose-test lint dist install-test bench
+.PHONY: debug next-release first-release setup tools
 
 # These builds have the crash points and planted bugs of the chaos tests. Release builds never do.
 TESTED = --workspace --exclude latchq-bench
@@ -6,6 +7,8 @@ PYTHON = .deps/python/bin
 SEED ?= 1
 SEEDS ?= 10000
 DURATION ?= 5m
+# Release 0.1.0, which wrote stored format 1.
+FIRST_RELEASE = 17e6ea5
 
 # Leaves the program at target/release/latchq.
 build: setup
@@ -16,8 +19,9 @@ demo: build
 
 test: test-rust test-python
 
-test-rust: setup
+test-rust: next-release
 	cargo test $(TESTED) --locked
+	cargo test $(TESTED) --locked --tests -- --ignored next_release
 
 # The Python client, plain gRPC, Java, the console, the metrics and the manual. PYTEST may name some.
 test-python: debug tools
@@ -27,11 +31,33 @@ debug: setup
 	cargo build $(TESTED) --all-targets --locked
 	install target/debug/lib_native.so client/python/latchq/_native.abi3.so
 
-# Every fault, for DURATION on three nodes and again on five. Then SEEDS simulations, and the planted bugs.
-chaos: debug
-	target/debug/latchq-chaos --out target/chaos --seed $(SEED) --duration $(DURATION) --nodes 3
+# A stand-in for the next release, in target/next: this code, with made-up rules.
+next-release: setup
+	cargo build $(TESTED) --bins --examples --locked --features latchq/made-up-rules
+	mkdir -p target/next
+	install target/debug/latchq target/debug/latchq-chaos target/debug/latchq-simulation target/next
+
+first-release: target/first/latchq
+
+target/first/latchq: | setup
+	mkdir -p target/first/source
+	git archive --output target/first/source.tar $(FIRST_RELEASE)
+	tar -x -f target/first/source.tar -C target/first/source
+	cargo build --manifest-path target/first/source/Cargo.toml --target-dir target --locked -p latchq
+	install target/debug/latchq $@
+
+# Real nodes and clients of the first release beside this build's. Needs the git history.
+upgrade-test: first-release
+	cargo test $(TESTED) --locked --test cluster -- --ignored first_release
+
+# Every fault, for DURATION on three nodes that swap between two releases, and again on five of one release.
+# Then SEEDS simulations of each, and the planted bugs.
+chaos: next-release debug
+	target/next/latchq-chaos --out target/chaos --seed $(SEED) --duration $(DURATION) --nodes 3 \
+		--previous-release target/debug/latchq
 	target/debug/latchq-chaos --out target/chaos --seed $(SEED) --duration $(DURATION) --nodes 5
 	target/debug/latchq-simulation --seed $(SEED) --seeds $(SEEDS)
+	target/next/latchq-simulation --seed $(SEED) --seeds $(SEEDS)
 	FUZZ_SCALE=20 cargo test $(TESTED) --locked --test faults --test fuzz -- --include-ignored
 
 # Needs Docker.

@@ -22,14 +22,20 @@ pub struct Introduction {
 impl Introduction {
     /// Of this release's client library, or of a node as its clients see it.
     pub fn own() -> Introduction {
-        Introduction { release: RELEASE.to_owned(), supported: PROTOCOLS }
+        Introduction {
+            release: RELEASE.to_owned(),
+            supported: PROTOCOLS,
+        }
     }
 
     pub fn parse(text: &str) -> Option<Introduction> {
         let (release, supported) = text.split_once(' ')?;
         latchq_limits::check_name("release", release).ok()?;
         let (oldest, newest) = supported.split_once('-')?;
-        Some(Introduction { release: release.to_owned(), supported: oldest.parse().ok()?..=newest.parse().ok()? })
+        Some(Introduction {
+            release: release.to_owned(),
+            supported: oldest.parse().ok()?..=newest.parse().ok()?,
+        })
     }
 
     /// Whether all that it supports is older than anything that `other` does.
@@ -40,6 +46,12 @@ impl Introduction {
 
 impl std::fmt::Display for Introduction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}-{}", self.release, self.supported.start(), self.supported.end())
+        write!(
+            f,
+            "{} {}-{}",
+            self.release,
+            self.supported.start(),
+            self.supported.end()
+        )
     }
 }

@@ -36,6 +36,9 @@ pub struct Plan {
     /// The kinds of fault; by default all
     #[arg(long, value_delimiter = ',')]
     faults: Vec<Fault>,
+    /// A `latchq` that the nodes start with. They swap it for this build's and back, and end on this build's
+    #[arg(long, value_name = "PROGRAM")]
+    previous_release: Option<PathBuf>,
     /// Where the run makes its folder, which stays if it fails
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     out: PathBuf,
@@ -55,6 +58,10 @@ pub async fn run(mut plan: Plan, has_root: bool) -> Result<()> {
     }
     for skipped in plan.faults.extract_if(.., |fault| fault.needs_root() && !has_root) {
         println!("skipping {}, which needs root", skipped.name());
+    }
+    if plan.previous_release.is_none() && plan.faults.contains(&Fault::SwapBinary) {
+        println!("skipping swap-binary, which needs --previous-release");
+        plan.faults.retain(|fault| *fault != Fault::SwapBinary);
     }
     if plan.faults.is_empty() {
         return Ok(());
@@ -108,7 +115,8 @@ fn panics_logged(dir: &Path) -> Result<Vec<String>> {
 
 async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
     let mut rng = SmallRng::seed_from_u64(plan.seed);
-    let mut testbed = Testbed::start(dir, plan.nodes, plan.faults.iter().any(|it| it.needs_own_disks())).await?;
+    let own_disks = plan.faults.iter().any(|it| it.needs_own_disks());
+    let mut testbed = Testbed::start(dir, plan.nodes, own_disks, plan.previous_release.as_deref()).await?;
     let mut traffic = Traffic::start(&testbed, &mut rng).await?;
     let mut tally: Tally = plan.faults.iter().map(|fault| (*fault, Count::default())).collect();
     let (began, mut deck) = (Instant::now(), Vec::new());
@@ -128,7 +136,12 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
             deck.clone_from(&plan.faults);
         }
         sleep(Duration::from_millis(rng.random_range(300..1500))).await;
+        // The last third of the faults meet the end of the upgrade, and the new rules.
+        testbed.releases.is_time_to_finish = began.elapsed() >= *plan.duration * 2 / 3;
         round(&mut testbed, deal(&mut deck, &mut rng), &mut tally, &mut rng).await?;
+    }
+    if plan.previous_release.is_some() {
+        testbed.finish_upgrade().await?;
     }
     let kinds: Vec<_> = tally
         .iter()

@@ -1,5 +1,6 @@
 //! Short runs on real clusters. A run fails if a promise breaks, a fault never fires or the traffic is too thin.
 
+use std::path::Path;
 use std::process::Command;
 
 use latchq_faults::{BUG_VARIABLE, Bug};
@@ -70,6 +71,23 @@ fn replicas_agree_after_kill_upon_kill() {
 fn five_nodes_ride_out_freezes_partitions_and_changes_of_membership() {
     survives(
         "--seed 5 --nodes 5 --duration 1s --faults freeze-node,freeze-worker,partial-partition,clock-jump,remove-node",
+    );
+}
+
+#[test]
+#[ignore = "`make test` builds the stand-in for the next release, and runs it"]
+fn nodes_swap_between_this_and_the_next_release_amid_faults() {
+    let this_build = Path::new(env!("CARGO_BIN_EXE_latchq-chaos"));
+    let output = Command::new(this_build.with_file_name("../next/latchq-chaos"))
+        .args("--seed 3 --duration 25s --faults swap-binary,swap-binary,kill-one,wipe-node,partition".split(' '))
+        .arg("--previous-release")
+        .arg(this_build.with_file_name("latchq"))
+        .output()
+        .unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(
+        output.status.success() && said.contains("upgraded to rules 3"),
+        "{said}"
     );
 }
 

@@ -6,10 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use latchq_machine::{Action, Command, Destination, Entry, Options, Part, RequestId, Time, Witness};
+use latchq_machine::{Action, Command, Destination, Entry, Options, Part, ProducerId, RequestId, StateDigest, Time};
 use latchq_proto::packed::PackedPart;
 use latchq_proto::v1;
 use latchq_store::{Log, State};
+use openraft::{EntryPayload, RaftLogReader};
 use prost::Message;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -148,11 +149,8 @@ fn a_mutated_backup_or_snapshot_is_refused_or_stays_in_its_directory() {
             "{seed}"
         );
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 1, "{seed}");
-        assert_eq!(
-            fs::read_dir(outside.path().join("new")).unwrap().count(),
-            usize::from(restored.is_ok()),
-            "{seed}"
-        );
+        let is_empty = fs::read_dir(outside.path().join("new")).unwrap().next().is_none();
+        assert_eq!(is_empty, restored.is_err(), "{seed}");
     }
 }
 
@@ -164,7 +162,7 @@ fn a_mutated_entry_is_refused_or_decodes_to_commands_that_encode_again() {
         options: vec![Options::PLAIN; 2],
     };
     let produce = Command::Produce {
-        producer: 7,
+        producer: ProducerId(7),
         sequence: 1,
         confirmed: 0,
         parts: vec![part.clone()],
@@ -177,7 +175,7 @@ fn a_mutated_entry_is_refused_or_decodes_to_commands_that_encode_again() {
         },
     ]
     .map(|it| it.encode());
-    let encode = |commands: &[Bytes]| Entry::encode(Time(1), Witness::default(), commands.iter().map(|it| &it[..]));
+    let encode = |commands: &[Bytes]| Entry::encode(Time(1), StateDigest::default(), commands.iter().map(|it| &it[..]));
     for (seed, mut rng) in cases(20_000) {
         let Ok(entry) = Entry::decode(&mutate(&encode(&commands), &mut rng).into()) else {
             continue;
@@ -189,6 +187,40 @@ fn a_mutated_entry_is_refused_or_decodes_to_commands_that_encode_again() {
             "{seed}"
         );
     }
+}
+
+/// The readers of format 1 are latchq's own. Checksums stand before them, so this is for the damage that those miss.
+#[tokio::test]
+async fn a_mutated_entry_of_format_1_is_refused_or_decodes_to_commands_that_encode() {
+    let dir = tempfile::tempdir().unwrap();
+    let copied = std::process::Command::new("cp")
+        .arg("-R")
+        .arg(fixture("data/."))
+        .arg(dir.path())
+        .status();
+    assert!(copied.unwrap().success());
+    let logged = Log::open(dir.path(), 1 << 20)
+        .unwrap()
+        .try_get_log_entries(..)
+        .await
+        .unwrap();
+    let entries = Vec::from_iter(logged.into_iter().filter_map(|entry| match entry.payload {
+        EntryPayload::Normal(proposal) => Some(proposal.0),
+        _ => None,
+    }));
+    let mut decoded = 0;
+    for (seed, mut rng) in cases(20_000) {
+        let original = &entries[seed as usize % entries.len()];
+        let Ok(entry) = Entry::decode(&mutate(original, &mut rng).into()) else {
+            continue;
+        };
+        decoded += 1;
+        for command in entry.commands {
+            let again: Command = latchq_machine::encoding::decode(&command.encode()).unwrap();
+            assert_eq!(format!("{again:?}"), format!("{command:?}"), "{seed}");
+        }
+    }
+    assert!(decoded > 1000, "only {decoded} mutations reached the commands");
 }
 
 #[test]

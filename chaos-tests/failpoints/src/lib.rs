@@ -41,6 +41,10 @@ pub enum CrashPoint {
     SnapshotReceived,
     SnapshotStaged,
     SnapshotPromoted,
+    /// These three are in the upgrade of a directory of format 1.
+    UpgradeBegun,
+    UpgradeMoved,
+    UpgradeConverted,
 }
 
 impl CrashPoint {

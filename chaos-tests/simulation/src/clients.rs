@@ -1,4 +1,4 @@
-//! A producer, and operators who pause, resume, redrive and tune.
+//! A producer, and operators who pause, resume, redrive, tune and upgrade.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use latchq_proto::v1::{self, part::Destination};
 use crate::cluster::NODES;
 use crate::model::{GATE, MAX_ATTEMPTS, MAX_IN_FLIGHT, POISON, QUEUES, worker_name};
 use crate::worker::WORKERS;
-use crate::world::World;
+use crate::world::{FAULTS_END_MS, World};
 
-const PRODUCER: u64 = 1;
+const PRODUCER: ProducerId = ProducerId(1);
 const TOPIC: &str = "both";
 const UNCONFIRMED_BATCHES: u64 = 4;
 const RETRY_MS: u64 = 300;
@@ -32,7 +32,7 @@ pub struct Clients {
 struct Watch {
     node: usize,
     pause: Pause,
-    revision: u64,
+    revision: Revision,
 }
 
 impl Clients {
@@ -43,11 +43,12 @@ impl Clients {
 
 impl World {
     pub fn start_clients(&mut self) {
-        let change = |max_in_flight| SettingsChange {
-            max_attempts: Some(MAX_ATTEMPTS as u16),
-            backoff: Some(Duration::from_millis(50)),
-            max_in_flight: Some(NonZeroU32::new(max_in_flight)),
-            ..SettingsChange::default()
+        let changes = |max_in_flight| {
+            vec![
+                Setting::MaxAttempts(MAX_ATTEMPTS as u16),
+                Setting::Backoff(Duration::from_millis(50)),
+                Setting::MaxInFlight(NonZeroU32::new(max_in_flight)),
+            ]
         };
         let set_up = QUEUES
             .into_iter()
@@ -56,7 +57,7 @@ impl World {
                 [
                     Action::SetQueue {
                         queue: queue.into(),
-                        change: change(limit),
+                        changes: changes(limit),
                     },
                     Action::Subscribe {
                         topic: TOPIC.into(),
@@ -76,6 +77,17 @@ impl World {
         self.while_stormy(0..50, World::publish);
         self.while_stormy(0..500, World::operate);
         self.resend_batches();
+        self.plan_upgrades();
+    }
+
+    /// A run starts under the first rules. Each later number comes in at a random entry, amid the traffic and faults.
+    fn plan_upgrades(&mut self) {
+        for rules in Rules::FIRST.0 + 1..=Rules::NEWEST.0 {
+            let upgrade = Command::upgrade(Rules(rules));
+            self.after(0..FAULTS_END_MS, move |world| {
+                world.call(upgrade, move |world, _| world.note("upgrades", rules));
+            });
+        }
     }
 
     fn number(&mut self) -> u64 {
@@ -217,14 +229,13 @@ impl World {
                 ];
                 let target = targets.get(kind as usize - 2).cloned().unwrap_or(Target::queue(queue));
                 let lasts = self.chance(0.2).then(|| Duration::from_millis(self.pick(1..1000)));
-                let (hold, (owner, reason, renew)) = (format!("h{}", self.number()), Default::default());
                 Action::Pause(Pause {
                     targets: vec![target],
-                    hold,
-                    owner,
-                    reason,
+                    hold: format!("h{}", self.number()),
+                    owner: String::new(),
+                    reason: String::new(),
                     lasts,
-                    renew,
+                    renew: false,
                 })
             }
         };

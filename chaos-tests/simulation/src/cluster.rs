@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
-use latchq_machine::{Answer, Attach, Command, Entry, Machine, QueueView, Refusal, Time, WorkerId};
-use latchq_node::internals::{self as node, LeaseWatch, Sent};
+use latchq_machine::{Answer, Attach, Command, Entry, Machine, QueueView, Refusal, Rules, Time, Token, WorkerId};
+use latchq_node::internals::{self as node, LeaseWatch, SenderState};
 use latchq_proto::v1;
 
 use crate::replica::Replica;
@@ -41,7 +41,7 @@ struct Stream {
     node: usize,
     slot: usize,
     attach: Attach,
-    sent: Sent,
+    sender: SenderState,
     /// Sequences that are committed, each with how much of the log this node must apply to confirm it.
     committed: VecDeque<(usize, u64)>,
     confirmed: Option<u64>,
@@ -130,10 +130,11 @@ impl World {
 
     pub fn commit(&mut self, submissions: Vec<(Command, Option<Answered>)>) {
         let (commands, waiting): (Vec<_>, Vec<_>) = submissions.into_iter().unzip();
-        let (encoded, leader): (Vec<_>, _) = (commands.iter().map(Command::encode).collect(), &mut self.cluster.leader);
+        let encoded: Vec<_> = commands.iter().map(Command::encode).collect();
+        let leader = &mut self.cluster.leader;
         let entry = Entry::encode(
             Time(EPOCH_MS + self.now_ms),
-            leader.machine.witness(),
+            leader.machine.digest(),
             encoded.iter().map(|it| &it[..]),
         );
         let effects = leader.apply(&entry);
@@ -199,7 +200,7 @@ impl World {
         let outbox = match replica.machine.outbox(
             stream.attach.worker,
             stream.attach.attachment,
-            stream.sent.token,
+            stream.sender.cursor,
             most_bytes,
         ) {
             Ok(outbox) => outbox,
@@ -210,11 +211,12 @@ impl World {
         };
         let (has_grants, bodies) = (!outbox.grants.is_empty(), replica.bodies_of(&outbox.grants));
         if let Some(response) = stream
-            .sent
+            .sender
             .tell(outbox, bodies, confirmed)
             .expect("promise 7: a body is damaged")
         {
-            (stream.down_ms, stream.is_deaf) = (stream.down_ms.max(self.now_ms + delay), stream.is_deaf || lost);
+            stream.down_ms = stream.down_ms.max(self.now_ms + delay);
+            stream.is_deaf |= lost;
             let (slot, at) = (stream.slot, stream.down_ms);
             if !stream.is_deaf {
                 self.at(at, move |world| world.reach_worker(slot, id, Ok(response)));
@@ -224,20 +226,20 @@ impl World {
     }
 
     pub fn open_stream(&mut self, slot: usize, attach: v1::Attach) -> u64 {
-        let (node, mut sent) = (self.pick(0..NODES as u64) as usize, Sent::default());
-        sent.token = attach.received_token;
+        let node = self.pick(0..NODES as u64) as usize;
+        let mut sender = SenderState::default();
+        sender.cursor = Token(attach.received_token);
         let attach = node::attach(attach).expect("a worker's Attach is valid");
-        let (committed, confirmed, up_ms, down_ms, is_deaf) = Default::default();
         let stream = Stream {
             node,
             slot,
             attach: attach.clone(),
-            sent,
-            committed,
-            confirmed,
-            up_ms,
-            down_ms,
-            is_deaf,
+            sender,
+            committed: VecDeque::new(),
+            confirmed: None,
+            up_ms: 0,
+            down_ms: 0,
+            is_deaf: false,
         };
         self.cluster.last_stream += 1;
         self.cluster.streams.insert(self.cluster.last_stream, stream);
@@ -291,11 +293,11 @@ impl World {
         self.note("leader changes", ());
         let kept = self.pick(0..self.cluster.gathered.len() as u64 + 1);
         self.cluster.gathered.truncate(kept as usize);
-        self.cluster
-            .gathered
-            .iter_mut()
-            .for_each(|(_, answered)| *answered = None);
-        (self.cluster.leases, self.cluster.leaderless_until) = (LeaseWatch::default(), self.now_ms + self.pick(0..900));
+        for (_, answered) in &mut self.cluster.gathered {
+            *answered = None;
+        }
+        self.cluster.leases = LeaseWatch::default();
+        self.cluster.leaderless_until = self.now_ms + self.pick(0..900);
     }
 
     pub fn checkpoint(&mut self, node: usize) {
@@ -325,6 +327,11 @@ impl World {
     }
 
     pub fn compare_replicas(&mut self) {
+        assert_eq!(
+            self.cluster.leader.machine.rules(),
+            Rules::NEWEST,
+            "the upgrade was lost"
+        );
         let expected = self.cluster.leader.machine.fingerprint();
         for node in 0..NODES {
             self.catch_up(node, self.cluster.log.len());

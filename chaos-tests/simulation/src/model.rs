@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use bytes::Bytes;
-use latchq_client::internals::Job;
+use latchq_client::internals::PendingDelivery;
 use latchq_machine::*;
 
 use crate::worker::WORKERS;
@@ -36,7 +36,7 @@ pub fn needs_own_entry(command: &Command) -> bool {
 }
 
 /// A queue's index, and an id in it.
-type MessageId = (usize, u64);
+type MessageRef = (usize, u64);
 
 #[derive(Default)]
 struct Message {
@@ -60,7 +60,7 @@ struct Held {
 #[derive(Default)]
 pub struct Model {
     /// Those that are not done.
-    messages: BTreeMap<MessageId, Message>,
+    messages: BTreeMap<MessageRef, Message>,
     last_ids: [u64; 2],
     done: [u64; 2],
     /// The answer to each of the producer's batches.
@@ -70,7 +70,7 @@ pub struct Model {
     gate_is_open: bool,
     /// Each worker's slot and attachment.
     workers: BTreeMap<WorkerId, (usize, u64)>,
-    live: BTreeMap<u64, (WorkerId, MessageId)>,
+    live: BTreeMap<u64, (WorkerId, MessageRef)>,
     last_token: u64,
     /// The slot and queue of each token's handler.
     running: BTreeMap<u64, (usize, usize)>,
@@ -103,7 +103,7 @@ impl Model {
         }
         let taken_back: Vec<_> = self
             .live
-            .extract_if(.., |token, (worker, _)| !machine.is_live(*worker, *token))
+            .extract_if(.., |token, (worker, _)| !machine.is_live(*worker, Token(*token)))
             .collect();
         let is_expiry = matches!(commands, [Command::Expire { .. }]);
         for (token, (_, id)) in &taken_back {
@@ -177,7 +177,7 @@ impl Model {
                 .position(|name| *name == placement.queue)
                 .expect("it is one of ours");
             assert_eq!(
-                placement.first_id,
+                placement.first_id.0,
                 self.last_ids[queue] + 1,
                 "promise 2: ids are out of order"
             );
@@ -196,7 +196,7 @@ impl Model {
     }
 
     fn settled(&mut self, worker: WorkerId, settlement: &Settlement) {
-        let tokens = settlement.first_token..settlement.first_token + u64::from(settlement.count);
+        let tokens = settlement.first_token.0..settlement.first_token.0 + u64::from(settlement.count);
         for (_, (_, id)) in self.live.extract_if(tokens, |_, (holder, _)| *holder == worker) {
             let message = self.messages.get_mut(&id).expect("it was live");
             match settlement.outcome {
@@ -232,7 +232,9 @@ impl Model {
                     .iter_mut()
                     .filter(|(id, it)| QUEUES[id.0] == queue && it.dead)
                 {
-                    (message.dead, message.failures, message.losses) = (false, 0, 0);
+                    message.dead = false;
+                    message.failures = 0;
+                    message.losses = 0;
                 }
             }
             _ => {}
@@ -249,12 +251,12 @@ impl Model {
             != view.dead
         {
             let letters = machine
-                .scan_dead(&view.name, &DeadFilter::default(), 0, machine.now())
+                .scan_dead(&view.name, &DeadFilter::default(), MessageId::MIN, machine.now())
                 .expect("it exists");
             for (id, reason) in letters
                 .found
                 .iter()
-                .flat_map(|it| it.ids.clone().map(|id| (id, it.reason)))
+                .flat_map(|it| MessageId::each(it.ids.clone()).map(|id| (id.0, it.reason)))
             {
                 let message = self
                     .messages
@@ -265,7 +267,8 @@ impl Model {
                     message.dead || expired,
                     "promise 6: message {id} died early, as {reason:?}"
                 );
-                (message.dead, message.has_died) = (true, true);
+                message.dead = true;
+                message.has_died = true;
             }
         }
         let (all, dead) = self
@@ -291,7 +294,7 @@ impl Model {
         for worker in woken {
             let (slot, attachment) = self.workers[worker];
             for grant in machine
-                .outbox(*worker, attachment, seen, u64::MAX)
+                .outbox(*worker, attachment, Token(seen), u64::MAX)
                 .into_iter()
                 .flat_map(|it| it.grants)
             {
@@ -301,7 +304,7 @@ impl Model {
                     !is_held && (self.gate_is_open || slot != 0),
                     "promise 3: {grant:?} passed a closed latch"
                 );
-                for (id, token) in grant.ids.zip(grant.first_token..) {
+                for (id, token) in (grant.ids.start.0..grant.ids.end.0).zip(grant.first_token.0..) {
                     self.check_grant((queue, id), grant.attempt);
                     self.live.insert(token, (*worker, (queue, id)));
                     self.last_token = self.last_token.max(token);
@@ -315,7 +318,7 @@ impl Model {
         );
     }
 
-    fn check_grant(&self, id: MessageId, attempt: u32) {
+    fn check_grant(&self, id: MessageRef, attempt: u32) {
         let message = self.messages.get(&id).filter(|message| !message.dead);
         let message = message.unwrap_or_else(|| panic!("promise 2: {id:?} was granted after it was finished"));
         assert_eq!(
@@ -324,7 +327,7 @@ impl Model {
             "promise 6: the attempts of {id:?} are miscounted"
         );
         let shares_key =
-            |other: &MessageId| other.0 == id.0 && message.key.is_some() && self.messages[other].key == message.key;
+            |other: &MessageRef| other.0 == id.0 && message.key.is_some() && self.messages[other].key == message.key;
         let rival = self.live.values().find(|(_, other)| *other == id || shares_key(other));
         assert!(rival.is_none(), "promise 2: {id:?} was granted beside {rival:?}");
         if message.key.is_some() && !message.has_died {
@@ -339,22 +342,22 @@ impl Model {
         }
     }
 
-    pub fn handler_started(&mut self, slot: usize, queue: usize, job: &Job) {
-        let delivery = self.live.get(&job.token).map(|(_, id)| *id);
+    pub fn handler_started(&mut self, slot: usize, queue: usize, pending: &PendingDelivery) {
+        let delivery = self.live.get(&pending.token).map(|(_, id)| *id);
         assert_eq!(
             delivery,
-            Some((queue, job.id)),
+            Some((queue, pending.id)),
             "promise 2: a handler started with the stale token {}",
-            job.token
+            pending.token
         );
         assert!(
-            self.messages[&(queue, job.id)].encoded.ends_with(&job.message),
+            self.messages[&(queue, pending.id)].encoded.ends_with(&pending.message),
             "promise 7: a body changed"
         );
         assert!(
-            self.running.insert(job.token, (slot, queue)).is_none(),
+            self.running.insert(pending.token, (slot, queue)).is_none(),
             "promise 2: token {} ran twice",
-            job.token
+            pending.token
         );
         self.check_drains();
     }

@@ -1,7 +1,7 @@
 //! A machine with a stand-in for its store.
 
 use bytes::Bytes;
-use latchq_machine::{Effects, Entry, Grant, Machine};
+use latchq_machine::{Effects, Entry, Grant, Machine, MessageId};
 
 use crate::store::{Bodies, Records, keep_bodies, take_changes, write_changes};
 
@@ -28,7 +28,7 @@ impl Replica {
     }
 
     pub fn applied(&self) -> usize {
-        self.machine.witness().entries as usize
+        self.machine.digest().entries as usize
     }
 
     pub fn apply(&mut self, entry: &Bytes) -> Effects {
@@ -46,7 +46,7 @@ impl Replica {
     pub fn bodies_of(&self, grants: &[Grant]) -> Vec<Bytes> {
         let keys = grants
             .iter()
-            .flat_map(|grant| grant.ids.clone().map(|id| (grant.queue, id)));
+            .flat_map(|grant| MessageId::each(grant.ids.clone()).map(|id| (grant.queue, id)));
         keys.map(|key| {
             self.bodies
                 .get(&key)

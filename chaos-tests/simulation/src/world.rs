@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, NODES};
 use crate::model::Model;
 use crate::worker::{WORKERS, Worker};
 
-const FAULTS_END_MS: u64 = 6000;
+pub const FAULTS_END_MS: u64 = 6000;
 /// Once faults have ended, everything must finish within this.
 const HEALING_MS: u64 = 120_000;
 

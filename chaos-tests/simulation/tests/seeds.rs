@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::process::Command;
 
 use latchq_faults::{BUG_VARIABLE, Bug};
@@ -31,12 +32,23 @@ fn the_promises_hold_and_every_fault_fires() {
         "deliveries lost with a lease",
         "nodes restored from a checkpoint",
         "snapshots installed",
+        "upgrades",
         "clean drains",
         "drains with a loss",
     ];
     for event in expected {
         assert!(tally.contains(event), "no {event} in\n{tally}");
     }
+}
+
+#[test]
+#[ignore = "`make test` builds the stand-in for the next release, and runs it"]
+fn the_promises_hold_through_an_upgrade_to_the_next_release() {
+    let next = Path::new(env!("CARGO_BIN_EXE_latchq-simulation")).with_file_name("../next/latchq-simulation");
+    let output = Command::new(next).args(["--seeds", "100"]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    // To rules 2 and to rules 3, in each seed.
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 200 upgrades"));
 }
 
 #[test]

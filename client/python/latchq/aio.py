@@ -10,7 +10,7 @@ from ._arguments import Body, MessageOptions, destination, latch_target, message
 from ._client import SENDS_IN_A_TURN, BaseClient
 from ._instance_handles import uncancel
 from ._loop_waker import ended
-from ._loop_waker import this_loop_waker as this_bell
+from ._loop_waker import this_loop_waker
 from ._native import Pending, Receipt
 from ._pauses import BasePause, BaseWatch
 from ._steps import Awaited, await_on
@@ -36,7 +36,7 @@ class Confirmation:
     def done(self) -> bool:
         """Whether awaiting it would return or raise at once."""
         # `wait` would take the wake-up away from a task that is waiting.
-        return this_bell().has_ended(self._pending) if self._has_waited else self._pending.wait(0)
+        return this_loop_waker().has_ended(self._pending) if self._has_waited else self._pending.wait(0)
 
     def __await__(self) -> Generator[Any, None, Receipt]:
         if self._has_waited or not self._pending.wait(0):

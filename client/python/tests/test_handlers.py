@@ -72,7 +72,7 @@ def test_whatever_is_raised_is_kept_with_its_cause_last(serve, client, queue, ev
     eventually(lambda: client.queue(queue).dead == len(causes))
     assert {group.error[:100] for group in client.dead_summary(queue)} == {cause[:100] for cause in causes}
     error = client.dead_letters(queue)[0].error
-    assert error.startswith("Traceback") and "in fail" in error and "_desks" not in error
+    assert error.startswith("Traceback") and "in fail" in error and "_instance_handles" not in error
     assert [record.name for record in caplog.records if record.exc_info] == ["latchq"] * len(causes)
 
 

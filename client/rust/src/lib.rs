@@ -71,7 +71,6 @@ pub use worker::{Delivery, Handler, Instance, Outcome, Subscription, Worker, Wor
 #[doc(hidden)]
 pub mod internals {
     pub use crate::worker::instance_handle::{ExternalHandler, InstanceHandle};
-    pub use crate::worker::pool::PendingDelivery as Job;
     pub use crate::worker::pool::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Step};
     pub use crate::worker::protocol::Protocol;
 }

@@ -19,53 +19,67 @@
 //!
 //! Stored state lives in tables that remember what changed, so [`Machine::take_changes`] costs what the traffic
 //! since the last checkpoint cost. Everything in `Indexes` is derived, and rebuilt by [`Machine::restore`].
+//!
+//! # Changing a rule
+//!
+//! Replicas of two releases apply one log, so what `apply` does depends only on the entry and the state. The state
+//! has a [`Rules`] number and the [`Limits`], and only [`Command::Upgrade`] changes them. See [`Rules`].
+//!
+//! # Folders
+//!
+//! Each adds its methods to [`Machine`], and calls only those above it in this list.
+//!
+//! | Folder | What it holds |
+//! |---|---|
+//! | `tables` | Ordered maps that remember what changed |
+//! | `queue` | Waiting messages, their bodies' segments, settings, topics and jobs |
+//! | `publish` | Taking messages in |
+//! | `latch` | Holds and their history |
+//! | `delivery` | Workers, grants, outcomes and losses |
+//! | `inspect` | Read-only views |
+//! | `apply` | The commands, and the steps of one entry |
+//! | `v1` | The decoders of stored format 1 |
 
-mod backlog;
+mod apply;
 mod checkpoint;
-mod chunk;
-mod command;
-mod dedup;
-mod grant;
+mod delivery;
+mod digest;
+pub mod encoding;
+mod entry;
+mod ids;
 mod inspect;
-mod job;
 mod latch;
-mod loss;
+mod limits;
 mod machine;
-mod pace;
-mod pool;
-mod producer;
 mod publish;
 mod queue;
-mod receive;
 mod refusal;
-mod request;
-mod restore;
-mod segment;
-mod settle;
-pub mod sharing;
+mod rules;
 mod tables;
+mod target;
 mod time;
 mod timer;
-mod topic;
-mod worker;
+pub mod v1;
 
-pub use backlog::{DeadReason, Line};
+pub use apply::{Action, Answer, Command, Reply, RequestId};
 pub use checkpoint::Change;
-pub use chunk::Chunk;
-pub use command::*;
+pub use delivery::{
+    Attach, Credit, Loss, Outcome, PoolConfig, PoolLimits, PoolOverride, Recall, Report, Settlement, Subscribe,
+};
+pub use digest::StateDigest;
+pub use entry::Entry;
+pub use ids::{Epoch, JobId, MessageId, ProducerId, QueueId, Revision, Token, WorkerId};
 pub use inspect::*;
-pub use job::{DeadFilter, JobId, JobKind, JobProgress, headline};
-pub use latch::{Arming, Event, EventKind, Hold, Target, TargetKind};
-pub use loss::Loss;
-pub use machine::{Effects, Machine, Witness};
-pub use pace::Rate;
-pub use pool::{Cpu, PoolLimits, PoolOverride, PoolStats, PoolUse};
-pub use queue::{QueueId, Settings, SettingsChange};
-pub use refusal::{Fault, Refusal};
-pub use segment::{BodyChange, Survivors};
+pub use latch::{Arming, Event, EventKind, Hold, Pause};
+pub use limits::Limits;
+pub use machine::{Effects, Machine};
+pub use publish::{Destination, Options, Part, PartReplies, PartReply, Placement};
+pub use queue::{
+    BodyChange, Chunk, DeadFilter, DeadReason, DedupId, JobKind, JobProgress, MessageState, Rate, Setting, Settings,
+    Survivors, headline,
+};
+pub use refusal::{Counted, Fault, QueueLimit, Refusal};
+pub use rules::Rules;
 pub use tables::Value;
+pub use target::{Target, TargetKind};
 pub use time::Time;
-pub use worker::{Subscribe, WorkerId};
-
-/// The version of what `apply` does. Entries and checkpoints carry it; any change to a rule needs a new one.
-pub const VERSION: u8 = 1;

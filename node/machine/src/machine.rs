@@ -1,21 +1,21 @@
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+//! The state. The folders beside this file say what can happen to it.
 
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::backlog::{Place, Run};
-use crate::grant::Delivery;
-use crate::job::Job;
-use crate::latch::Latch;
-use crate::producer::Producer;
-use crate::queue::Queue;
-use crate::segment::Segment;
+use minicbor::{Decode, Encode};
+
+use crate::delivery::{Delivery, Worker};
+use crate::digest::RecentDigests;
+use crate::ids::{LossId, SubscriptionId};
+use crate::latch::{Latch, Swing};
+use crate::publish::Producer;
+use crate::queue::{BusyKey, Job, Original, Place, Queue, Run, Segment};
 use crate::tables::{Paged, Rows, Sharded};
 use crate::timer::Timer;
-use crate::worker::{SubscriptionId, Worker};
 use crate::*;
 
-/// How many entries back a replica can still check the leader's witness.
-const WITNESSES_KEPT: usize = 1024;
+/// An error's text counts as one record for each this many bytes.
+const ERROR_BYTES_PER_RECORD: usize = 64;
 
 /// The replicated state of a cluster.
 #[derive(Default)]
@@ -24,66 +24,115 @@ pub struct Machine {
     pub(crate) queues: Rows<QueueId, Queue>,
     pub(crate) backlog: Paged<Place, Run>,
     /// By queue and first id.
-    pub(crate) segments: Paged<(QueueId, u64), Segment>,
+    pub(crate) segments: Paged<(QueueId, MessageId), Segment>,
     /// The last error of each retrying or dead message.
-    pub(crate) errors: Paged<(QueueId, u64), Box<str>>,
-    /// By queue, time of publish and message id.
-    pub(crate) dedup_ids: Paged<(QueueId, Time, u64), [u8; 16]>,
+    pub(crate) errors: Paged<(QueueId, MessageId), Box<str>>,
+    /// By queue, time of publish and message.
+    pub(crate) dedup_ids: Paged<(QueueId, Time, MessageId), DedupId>,
     pub(crate) topics: Rows<String, BTreeSet<QueueId>>,
     pub(crate) workers: Rows<WorkerId, Worker>,
     /// By worker and last token.
-    pub(crate) deliveries: Paged<(WorkerId, u64), Delivery>,
-    pub(crate) losses: Rows<crate::loss::LossId, Loss>,
+    pub(crate) deliveries: Paged<(WorkerId, Token), Delivery>,
+    pub(crate) losses: Rows<LossId, Loss>,
+    /// By worker's name and consumer. With no consumer, it is of the whole pool.
     pub(crate) pool_overrides: Rows<(String, Option<String>), PoolOverride>,
     pub(crate) latches: Rows<Target, Latch>,
-    pub(crate) history: Paged<u64, Event>,
-    pub(crate) producers: Rows<u64, Producer>,
-    /// Publishes are remembered apart, so that a flood of them cannot push out the id of a pause.
-    pub(crate) requests: [Paged<RequestId, Answer>; 2],
+    pub(crate) history: Paged<Revision, Event>,
+    pub(crate) producers: Rows<ProducerId, Producer>,
+    pub(crate) requests: Paged<RequestId, Answer>,
+    /// Apart from the other requests, so that a flood of publishes cannot push out the id of a pause.
+    pub(crate) publish_requests: Paged<RequestId, Answer>,
     pub(crate) jobs: Rows<JobId, Job>,
     pub(crate) timers: Rows<Timer, Time>,
 
     pub(crate) index: Indexes,
+    pub(crate) recent_digests: RecentDigests,
+
+    // These three gather during one entry, and are empty between entries.
     pub(crate) touched_queues: Touched,
+    pub(crate) swings: Vec<Swing>,
     pub(crate) effects: Effects,
-    witnesses: VecDeque<Witness>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// What there is only one of.
+#[derive(Encode, Decode)]
+#[cbor(map)]
 pub(crate) struct Totals {
+    #[n(0)]
+    pub rules: Rules,
+    #[n(1)]
+    pub limits: Limits,
+    #[n(2)]
     pub now: Time,
-    pub witness: Witness,
+    #[n(3)]
+    pub digest: StateDigest,
+    #[n(4)]
     pub founded: bool,
-    pub last_token: u64,
-    pub last_queue: u32,
-    pub last_job: u64,
-    pub last_event: u64,
+    #[n(5)]
+    pub last_token: Token,
+    #[n(6)]
+    pub last_queue: QueueId,
+    #[n(7)]
+    pub last_job: JobId,
+    #[n(8)]
+    pub last_event: Revision,
     /// New queues number their messages above this, so that a deleted queue's ids are never seen again.
-    pub last_deleted_message: u64,
-    pub forgotten_requests: [RequestId; 2],
+    #[n(9)]
+    pub last_deleted_message: MessageId,
+    /// The newest id that has been dropped from `Machine::requests`.
+    #[n(10)]
+    pub forgotten_request: RequestId,
+    #[n(11)]
+    pub forgotten_publish_request: RequestId,
+    #[n(12)]
     pub body_bytes: u64,
+    #[n(13)]
     pub error_bytes: usize,
     /// A voter that is down to its disk reserve.
+    #[n(14)]
     pub disk_low: Option<String>,
+}
+
+impl Default for Totals {
+    /// A node that has no checkpoint may have a log of any age, so the empty state is that of the first rules.
+    fn default() -> Totals {
+        Totals {
+            rules: Rules::FIRST,
+            limits: v1::limits(),
+            now: Time::MIN,
+            digest: StateDigest::default(),
+            founded: false,
+            last_token: Token::MIN,
+            last_queue: QueueId::MIN,
+            last_job: JobId::MIN,
+            last_event: Revision::MIN,
+            last_deleted_message: MessageId::MIN,
+            forgotten_request: RequestId::default(),
+            forgotten_publish_request: RequestId::default(),
+            body_bytes: 0,
+            error_bytes: 0,
+            disk_low: None,
+        }
+    }
 }
 
 /// Lookups that follow from the stored tables.
 #[derive(Default)]
 pub(crate) struct Indexes {
     pub queue_ids: BTreeMap<String, QueueId>,
-    /// The keys that have a message out of `Line::Keyed` and not yet finished.
-    pub busy_keys: Sharded<[u32; 3], ()>,
-    pub dedup: Sharded<(QueueId, [u8; 16]), (u64, Time)>,
+    /// The keys that have a message out of `MessageState::Keyed` and not yet finished.
+    pub busy_keys: Sharded<BusyKey, ()>,
+    pub dedup: Sharded<(QueueId, DedupId), Original>,
     /// Delayed runs, by queue, due time and last id.
-    pub wakings: Paged<(QueueId, Time, u64), ()>,
+    pub wakings: Paged<(QueueId, Time, MessageId), ()>,
     pub expiries: BTreeSet<(QueueId, Time, Place)>,
     /// The subscriptions that each latch gates.
     pub gated: BTreeMap<Target, BTreeSet<SubscriptionId>>,
     /// The subscriptions that are attached, open and have room.
-    pub hungry: BTreeSet<(QueueId, SubscriptionId)>,
+    pub with_credit: BTreeSet<(QueueId, SubscriptionId)>,
     pub named_latches: usize,
     pub departed: BTreeSet<(Time, Target)>,
-    pub idle_producers: BTreeSet<(Time, u64)>,
+    pub idle_producers: BTreeSet<(Time, ProducerId)>,
     pub due: BTreeSet<(Time, Timer)>,
 }
 
@@ -98,6 +147,7 @@ impl Touched {
         }
     }
 
+    /// Each once, in order.
     pub fn take(&mut self) -> Vec<QueueId> {
         let mut queues = std::mem::take(&mut self.0);
         queues.sort_unstable();
@@ -108,13 +158,6 @@ impl Touched {
     pub fn clear(&mut self) {
         self.0.clear();
     }
-}
-
-/// A replica's digest of all its grants after a number of entries. The leader puts its own in each entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Witness {
-    pub entries: u64,
-    pub digest: u64,
 }
 
 /// What the node must do after an entry.
@@ -128,69 +171,22 @@ pub struct Effects {
 }
 
 impl Machine {
-    pub fn apply(&mut self, entry: Entry) -> Result<Effects, Fault> {
-        self.check_witness(entry.witness)?;
-        self.totals.now = self.totals.now.max(entry.time);
-        self.run_timers();
-        for command in entry.commands {
-            let answer = self.execute(command);
-            self.effects.answers.push(answer);
-        }
-        for queue in self.touched_queues.take() {
-            self.grant(queue);
-            self.schedule_queue(queue);
-        }
-        self.touched_queues.clear();
-
-        self.totals.witness.entries += 1;
-        if self.witnesses.len() == WITNESSES_KEPT {
-            self.witnesses.pop_front();
-        }
-        self.witnesses.push_back(self.totals.witness);
-        Ok(std::mem::take(&mut self.effects))
+    /// The rules in force.
+    pub fn rules(&self) -> Rules {
+        self.totals.rules
     }
 
-    fn execute(&mut self, command: Command) -> Answer {
-        match command {
-            Command::Found { start_paused } => self.found(start_paused),
-            Command::OpenProducer { producer } => self.open_producer(producer),
-            Command::DiskLow { node } => self.totals.disk_low = node,
-            Command::Produce {
-                producer,
-                sequence,
-                confirmed,
-                parts,
-            } => {
-                return self.produce(producer, sequence, confirmed, parts);
-            }
-            Command::Attach(attach) => self.attach(attach)?,
-            Command::Detach { worker, attachment } => self.detach(worker, attachment),
-            Command::Report(report) => self.report(report)?,
-            Command::Leave { worker, settlements } => return Ok(self.leave(worker, settlements)),
-            Command::Receive { attach, most } => self.receive(attach, most)?,
-            Command::Settle { worker, settlements } => return Ok(self.settle_received(worker, settlements)),
-            Command::Expire { worker, renewal } => self.expire(worker, renewal),
-            Command::Request { id, action } => return self.request(id, action),
-        }
-        Ok(Reply::Done)
-    }
-
-    fn check_witness(&self, leaders: Witness) -> Result<(), Fault> {
-        match self
-            .witnesses
-            .binary_search_by_key(&leaders.entries, |witness| witness.entries)
-        {
-            Ok(at) if self.witnesses[at] != leaders => Err(Fault::Diverged(leaders.entries)),
-            _ => Ok(()),
-        }
+    /// The limits in force.
+    pub fn limits(&self) -> &Limits {
+        &self.totals.limits
     }
 
     pub fn now(&self) -> Time {
         self.totals.now
     }
 
-    pub fn witness(&self) -> Witness {
-        self.totals.witness
+    pub fn digest(&self) -> StateDigest {
+        self.totals.digest
     }
 
     pub fn is_founded(&self) -> bool {
@@ -207,9 +203,9 @@ impl Machine {
         self.totals.body_bytes
     }
 
-    /// The memory in use, in records. An error's text counts as one for each 64 bytes.
+    /// The memory in use, in records.
     pub fn records(&self) -> usize {
-        let errors = self.errors.len() + self.totals.error_bytes / 64;
+        let errors = self.errors.len() + self.totals.error_bytes / ERROR_BYTES_PER_RECORD;
         self.backlog.len() + self.index.expiries.len() + self.segments.len() + self.dedup_ids.len() + errors
     }
 }

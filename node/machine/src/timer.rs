@@ -1,21 +1,22 @@
-//! Things that happen when cluster time reaches them.
+//! Things that happen when cluster time reaches them. `apply` runs those that are due.
 
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
-use crate::loss::LossId;
+use crate::ids::LossId;
 use crate::{JobId, Machine, QueueId, Target, Time};
 
-/// How many records one timer handles in one entry. Then it goes behind the others that are due.
-pub(crate) const STEP_RECORDS: usize = 1024;
-/// How many records all timers handle in one entry, give or take a step.
-const ENTRY_RECORDS: usize = 2 * STEP_RECORDS;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(flat)]
 pub(crate) enum Timer {
-    Latch(Target),
-    Loss(LossId),
-    Queue(QueueId),
-    Job(JobId),
+    #[n(0)]
+    Latch(#[n(0)] Target),
+    #[n(1)]
+    Loss(#[n(0)] LossId),
+    #[n(2)]
+    Queue(#[n(0)] QueueId),
+    #[n(3)]
+    Job(#[n(0)] JobId),
+    #[n(4)]
     Producers,
 }
 
@@ -25,6 +26,7 @@ impl Machine {
         self.index.due.first().map(|(at, _)| *at)
     }
 
+    /// Moves a timer, or with `None` clears it.
     pub(crate) fn set_timer(&mut self, timer: Timer, at: Option<Time>) {
         let before = self.timers.get(&timer).copied();
         if before == at {
@@ -40,28 +42,10 @@ impl Machine {
         }
     }
 
-    pub(crate) fn run_timers(&mut self) {
-        let now = self.now();
-        let due = self
-            .index
-            .due
-            .iter()
-            .take_while(|(at, _)| *at <= now)
-            .take(STEP_RECORDS);
-        let mut handled = 0;
-        for timer in due.map(|(_, timer)| timer.clone()).collect::<Vec<_>>() {
-            if handled >= ENTRY_RECORDS {
-                break;
-            }
-            self.set_timer(timer.clone(), None);
-            handled += match timer {
-                Timer::Latch(target) => self.expire_holds(&target),
-                Timer::Loss(loss) => self.clear_loss(loss),
-                Timer::Queue(queue) => self.step_queue(queue),
-                Timer::Job(job) => self.step_job(job),
-                Timer::Producers => self.forget_idle_producers(),
-            };
-        }
+    /// The first `most` timers that are due, earliest first.
+    pub(crate) fn due_timers(&self, most: usize) -> Vec<Timer> {
+        let due = self.index.due.iter().take_while(|(at, _)| *at <= self.now());
+        due.take(most).map(|(_, timer)| timer.clone()).collect()
     }
 
     pub(crate) fn index_timers(&mut self) {

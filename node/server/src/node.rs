@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Endpoint;
 
-use crate::credentials::loaded::Credentials;
+use crate::net::credentials::loaded::Credentials;
 use crate::{Config, Error, runtime};
 
 /// A running node. It has threads of its own, so a busy program cannot make it miss Raft's timers.
@@ -31,10 +31,8 @@ impl Node {
 
     /// A cluster of one for a test, on free loopback ports. Its data is removed when it stops.
     pub async fn throwaway() -> Result<Node, Error> {
-        let (dir, free) = (
-            tempfile::tempdir().map_err(Error::new)?,
-            (Ipv4Addr::LOCALHOST, 0).into(),
-        );
+        let dir = tempfile::tempdir().map_err(Error::storage)?;
+        let free = (Ipv4Addr::LOCALHOST, 0).into();
         let config = Config {
             listen: free,
             peer_listen: free,
@@ -45,7 +43,7 @@ impl Node {
     }
 
     async fn start_holding(config: Config, scratch: Option<tempfile::TempDir>) -> Result<Node, Error> {
-        config.check().map_err(Error)?;
+        config.check().map_err(Error::config)?;
         let credentials = config
             .credentials
             .as_ref()
@@ -53,8 +51,10 @@ impl Node {
             .transpose()?;
         let (connect, in_process) = mpsc::unbounded_channel();
         let client = in_process_client(connect, credentials.as_deref())?;
-        let (name, stop) = (config.name.clone(), CancellationToken::new());
-        let ((started, listening), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let name = config.name.clone();
+        let stop = CancellationToken::new();
+        let (started, listening) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
         let handle = runtime::Handle {
             credentials,
             in_process,
@@ -69,15 +69,15 @@ impl Node {
         std::thread::Builder::new()
             .name("latchq-node".to_owned())
             .spawn(run)
-            .map_err(Error::new)?;
+            .map_err(Error::internal)?;
         let stop = stop.drop_guard();
         let ended = ended
-            .map(|ended| ended.unwrap_or_else(|_| Err(Error::new("the node panicked"))))
+            .map(|ended| ended.unwrap_or_else(|_| Err(Error::internal("the node panicked"))))
             .boxed()
             .shared();
 
         let Ok(address) = listening.await else {
-            return Err(ended.await.err().unwrap_or_else(|| Error::new("the node stopped")));
+            return Err(ended.await.err().unwrap_or_else(|| Error::internal("the node stopped")));
         };
         Ok(Node {
             name,
@@ -107,9 +107,9 @@ impl Node {
     /// Makes this the node's own pool, in place of any earlier one, which first stops gracefully. If the new pool's
     /// settings or handlers fail their check, the earlier one goes on.
     pub async fn host(&mut self, mut pool: WorkerBuilder) -> Result<(), Error> {
-        pool.check().await.map_err(Error::new)?;
+        pool.check().await.map_err(Error::pool)?;
         self.stop_pool().await;
-        self.pool = Some(pool.spawn().await.map_err(Error::new)?);
+        self.pool = Some(pool.spawn().await.map_err(Error::pool)?);
         Ok(())
     }
 
@@ -126,8 +126,8 @@ impl Node {
     pub async fn failed(&self) -> Error {
         let pool = async { self.pool.as_ref()?.stopped().await.err() };
         tokio::select! {
-            ended = self.ended.clone() => ended.err().unwrap_or_else(|| Error::new("the node stopped")),
-            Some(error) = pool => Error::new(format_args!("the node's pool was refused: {error}")),
+            ended = self.ended.clone() => ended.err().unwrap_or_else(|| Error::internal("the node stopped")),
+            Some(error) = pool => Error::pool(format_args!("the node's pool was refused: {error}")),
         }
     }
 
@@ -155,5 +155,5 @@ fn in_process_client(
     let channel =
         latchq_proto::window::widen(Endpoint::from_static("http://node")).connect_with_connector_lazy(connector);
     let token = credentials.map(|credentials| credentials.own_secret().to_owned());
-    Client::over(channel, &Access { token, ca: None }).map_err(Error::new)
+    Client::over(channel, &Access { token, ca: None }).map_err(Error::internal)
 }

@@ -10,8 +10,7 @@ use std::path::Path;
 use bytes::{BufMut, Bytes};
 use tokio::sync::mpsc;
 
-use crate::types::invalid;
-use crate::{FORMAT_VERSION, SnapshotFiles};
+use crate::{FORMAT_VERSION, SnapshotFiles, invalid, v1};
 
 const MAGIC: &[u8; 14] = b"latchq backup\n";
 const FRAME_BYTES: usize = 1 << 20;
@@ -87,9 +86,12 @@ pub fn unpack(mut archive: impl Read, into: Option<&Path>) -> io::Result<()> {
     if read(&mut magic).is_err() || magic != *MAGIC {
         return Err(invalid("it is not a latchq backup"));
     }
-    let (mut checksum, mut file, mut bytes) = (crc32fast::Hasher::new(), None::<File>, Vec::new());
+    let mut checksum = crc32fast::Hasher::new();
+    let mut file: Option<File> = None;
+    let mut bytes = Vec::new();
     for nth in 0u64.. {
-        let (mut head, mut tail) = ([0; 5], [0; 4]);
+        let mut head = [0; 5];
+        let mut tail = [0; 4];
         read(&mut head)?;
         let [kind, length @ ..] = head;
         bytes.resize((u32::from_be_bytes(length) as usize).min(FRAME_BYTES), 0);
@@ -107,7 +109,7 @@ pub fn unpack(mut archive: impl Read, into: Option<&Path>) -> io::Result<()> {
             file.sync_data()?;
         }
         match (kind, nth) {
-            (VERSION, 0) if bytes == FORMAT_VERSION.to_be_bytes() => {}
+            (VERSION, 0) if (v1::FORMAT..=FORMAT_VERSION).any(|format| bytes == format.to_be_bytes()) => {}
             (_, 0) => return Err(invalid("it is of a newer format; use a newer latchq")),
             (FILE, _) => {
                 let name = str::from_utf8(&bytes)
@@ -116,7 +118,11 @@ pub fn unpack(mut archive: impl Read, into: Option<&Path>) -> io::Result<()> {
                 let name = name.ok_or_else(|| invalid("a file in it has a bad name"))?;
                 file = into.map(|into| File::create_new(into.join(name))).transpose()?;
             }
-            (DATA, _) => file.iter_mut().try_for_each(|file| file.write_all(&bytes))?,
+            (DATA, _) => {
+                if let Some(file) = &mut file {
+                    file.write_all(&bytes)?;
+                }
+            }
             (END, _) => break,
             _ => return Err(invalid("it has a part of an unknown kind")),
         }

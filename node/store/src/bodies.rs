@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use latchq_machine::{BodyChange, Chunk, Machine, QueueId, Survivors};
+use latchq_machine::{BodyChange, Chunk, Machine, MessageId, QueueId, Survivors};
 use rustc_hash::FxHashMap;
 
 use crate::database::{Batch, Database};
@@ -15,8 +15,8 @@ use crate::database::{Batch, Database};
 const PIECE_BYTES: usize = 32 * 1024;
 
 struct Unwritten {
-    first_id: u64,
-    segment: u64,
+    first_id: MessageId,
+    segment: MessageId,
     chunk: Chunk,
 }
 
@@ -26,12 +26,12 @@ struct Chunks(FxHashMap<QueueId, VecDeque<Unwritten>>);
 
 impl Chunks {
     /// The chunks that hold `id` or later ones.
-    fn from(&self, queue: QueueId, id: u64) -> impl Iterator<Item = &Unwritten> {
+    fn from(&self, queue: QueueId, id: MessageId) -> impl Iterator<Item = &Unwritten> {
         let chunks = self.0.get(&queue).into_iter();
         chunks.flat_map(move |chunks| chunks.range(chunks.partition_point(|unwritten| unwritten.end() <= id)..))
     }
 
-    fn starts_at(&self, queue: QueueId, id: u64) -> bool {
+    fn starts_at(&self, queue: QueueId, id: MessageId) -> bool {
         self.from(queue, id)
             .next()
             .is_some_and(|unwritten| unwritten.first_id == id)
@@ -45,7 +45,7 @@ impl Chunks {
 }
 
 impl Unwritten {
-    fn end(&self) -> u64 {
+    fn end(&self) -> MessageId {
         self.first_id + self.chunk.len() as u64
     }
 }
@@ -57,8 +57,8 @@ pub(crate) struct Bodies {
     /// Those that the checkpoint under way is writing.
     writing: Arc<Chunks>,
     /// Segments on disk that are gone, or that are worth rewriting.
-    freed: Vec<(QueueId, Range<u64>)>,
-    thinned: BTreeSet<(QueueId, u64)>,
+    freed: Vec<(QueueId, Range<MessageId>)>,
+    thinned: BTreeSet<(QueueId, MessageId)>,
 }
 
 impl Bodies {
@@ -85,12 +85,11 @@ impl Bodies {
             BodyChange::Freed { queue, ids } => {
                 let never_written = self.fresh.starts_at(queue, ids.start);
                 if let Some(chunks) = self.fresh.0.get_mut(&queue) {
-                    let [start, end] =
-                        [ids.start, ids.end].map(|id| chunks.partition_point(|unwritten| unwritten.first_id < id));
-                    self.fresh_bytes -= chunks
-                        .drain(start..end)
-                        .map(|unwritten| unwritten.chunk.bytes())
-                        .sum::<usize>();
+                    let start = chunks.partition_point(|unwritten| unwritten.first_id < ids.start);
+                    let end = chunks.partition_point(|unwritten| unwritten.first_id < ids.end);
+                    for freed in chunks.drain(start..end) {
+                        self.fresh_bytes -= freed.chunk.bytes();
+                    }
                 }
                 if !never_written {
                     self.thinned.remove(&(queue, ids.start));
@@ -127,7 +126,7 @@ impl Bodies {
     }
 
     /// Takes what is in memory, and notes what must come from disk.
-    pub fn locate(&self, queue: QueueId, mut ids: Range<u64>, read: &mut BodyRead) {
+    pub fn locate(&self, queue: QueueId, mut ids: Range<MessageId>, read: &mut BodyRead) {
         // Whatever is being written is older than whatever is fresh.
         for unwritten in self
             .writing
@@ -140,8 +139,8 @@ impl Bodies {
             let held = ids.start.max(unwritten.first_id)..ids.end.min(unwritten.end());
             read.expect_on_disk(queue, ids.start..held.start);
             ids.start = held.end;
-            read.messages
-                .extend(held.map(|id| unwritten.chunk.shared((id - unwritten.first_id) as usize)));
+            let message = |id: MessageId| unwritten.chunk.shared((id - unwritten.first_id) as usize);
+            read.messages.extend(MessageId::each(held).map(message));
         }
         read.expect_on_disk(queue, ids);
     }
@@ -152,7 +151,7 @@ pub struct BodyRead {
     database: Arc<Database>,
     messages: Vec<Bytes>,
     /// Where in `messages` each stretch goes.
-    on_disk: Vec<(usize, QueueId, Range<u64>)>,
+    on_disk: Vec<(usize, QueueId, Range<MessageId>)>,
 }
 
 impl BodyRead {
@@ -164,7 +163,7 @@ impl BodyRead {
         }
     }
 
-    fn expect_on_disk(&mut self, queue: QueueId, ids: Range<u64>) {
+    fn expect_on_disk(&mut self, queue: QueueId, ids: Range<MessageId>) {
         if !ids.is_empty() {
             let at = self.messages.len();
             self.messages.resize(at + (ids.end - ids.start) as usize, Bytes::new());
@@ -184,16 +183,16 @@ impl BodyRead {
     fn read_disk(mut self) -> io::Result<Vec<Bytes>> {
         // Priorities and keys ask out of order. In order, each piece is read once.
         self.on_disk.sort_unstable_by_key(|(_, queue, ids)| (*queue, ids.start));
-        let mut piece = (QueueId::default(), 0..0, Chunk::default());
+        let mut piece = StoredPiece::default();
         for (at, queue, ids) in self.on_disk {
-            for (message, id) in self.messages[at..].iter_mut().zip(ids) {
-                if (piece.0 != queue || !piece.1.contains(&id))
+            for (message, id) in self.messages[at..].iter_mut().zip(MessageId::each(ids)) {
+                if !piece.holds(queue, id)
                     && let Some((first_id, chunk)) = self.database.piece_at(queue, id)?
                 {
-                    piece = (queue, first_id..first_id + chunk.len() as u64, chunk);
+                    piece = StoredPiece { queue, first_id, chunk };
                 }
-                if piece.0 == queue && piece.1.contains(&id) {
-                    *message = piece.2.shared((id - piece.1.start) as usize);
+                if piece.holds(queue, id) {
+                    *message = piece.chunk.shared((id - piece.first_id) as usize);
                 }
             }
         }
@@ -201,12 +200,26 @@ impl BodyRead {
     }
 }
 
+#[derive(Default)]
+struct StoredPiece {
+    queue: QueueId,
+    first_id: MessageId,
+    chunk: Chunk,
+}
+
+impl StoredPiece {
+    fn holds(&self, queue: QueueId, id: MessageId) -> bool {
+        let ids = self.first_id..self.first_id + self.chunk.len() as u64;
+        self.queue == queue && ids.contains(&id)
+    }
+}
+
 /// What one checkpoint does to the bodies on disk.
 pub(crate) struct BodyWrites {
     chunks: Arc<Chunks>,
-    freed: Vec<(QueueId, Range<u64>)>,
-    thinned: BTreeSet<(QueueId, u64)>,
-    survivors: BTreeMap<(QueueId, u64), Survivors>,
+    freed: Vec<(QueueId, Range<MessageId>)>,
+    thinned: BTreeSet<(QueueId, MessageId)>,
+    survivors: BTreeMap<(QueueId, MessageId), Survivors>,
 }
 
 impl BodyWrites {
@@ -217,8 +230,13 @@ impl BodyWrites {
     pub fn add_to(mut self, batch: &mut Batch<'_>, database: &Database) -> io::Result<()> {
         // Reads slow down with the number of range deletions, so neighbours share one.
         self.freed.sort_unstable_by_key(|(queue, ids)| (*queue, ids.start));
-        for stretch in self.freed.chunk_by(|a, b| a.0 == b.0 && a.1.end == b.1.start) {
-            batch.delete_pieces(stretch[0].0, stretch[0].1.start..stretch[stretch.len() - 1].1.end);
+        let neighbours = self
+            .freed
+            .chunk_by(|(queue, ids), (next_queue, next_ids)| queue == next_queue && ids.end == next_ids.start);
+        for stretch in neighbours {
+            let (queue, first) = &stretch[0];
+            let (_, last) = &stretch[stretch.len() - 1];
+            batch.delete_pieces(*queue, first.start..last.end);
         }
         for key @ (queue, _) in &self.thinned {
             let survivors = &self.survivors[key];
@@ -248,14 +266,15 @@ fn put_survivors<'a>(
     batch: &mut Batch<'_>,
     queue: QueueId,
     survivors: &Survivors,
-    chunks: impl IntoIterator<Item = (u64, &'a Chunk)>,
+    chunks: impl IntoIterator<Item = (MessageId, &'a Chunk)>,
 ) {
     let messages = chunks
         .into_iter()
         .flat_map(|(first_id, chunk)| (0..chunk.len()).map(move |at| (first_id + at as u64, chunk.message(at))));
     let mut messages = messages.map(|(id, message)| (id, if survivors.contains(id) { message } else { &[] }));
     while let Some((first_id, first)) = messages.find(|(_, message)| !message.is_empty()) {
-        let (mut piece, mut bytes) = (vec![first], first.len());
+        let mut piece = vec![first];
+        let mut bytes = first.len();
         while bytes < PIECE_BYTES
             && let Some((_, message)) = messages.next()
         {

@@ -46,6 +46,9 @@ impl State {
             if replica.applied == *written {
                 return Ok(());
             }
+            if replica.applying {
+                return Err(io::Error::other("an entry could not be applied"));
+            }
             if std::mem::replace(&mut replica.checkpointing, true) {
                 return Err(io::Error::other("an earlier checkpoint did not finish"));
             }
@@ -78,7 +81,8 @@ impl State {
 
     /// RocksDB compacts only as it is written to. This makes an idle node's files follow its live data too.
     async fn reclaim(&self) -> io::Result<Infallible> {
-        let mut compacted = (Instant::now(), 0);
+        let mut rest_until = Instant::now();
+        let mut size_after_last = 0;
         loop {
             sleep(CHECKPOINT_AGE).await;
             let (database, live) = {
@@ -87,13 +91,13 @@ impl State {
                 (replica.database.clone(), live)
             };
             let size = database.file_bytes()?;
-            let (rested, size_after_last) = (Instant::now() >= compacted.0, compacted.1);
-            if size > 2 * live + TOLERATED_WASTE_BYTES && size != size_after_last && rested {
+            let is_wasteful = size > 2 * live + TOLERATED_WASTE_BYTES;
+            if is_wasteful && size != size_after_last && Instant::now() >= rest_until {
                 let started = Instant::now();
-                let size = blocking(move || database.compact()).await?;
+                size_after_last = blocking(move || database.compact()).await?;
                 // The snapshot's hard links would keep the old files.
                 self.take_snapshot().await?;
-                compacted = (Instant::now() + 4 * started.elapsed(), size);
+                rest_until = Instant::now() + 4 * started.elapsed();
             }
         }
     }

@@ -4,38 +4,45 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use latchq_machine::{Change, Chunk, Fault, Machine, QueueId};
+use latchq_machine::{Change, Chunk, Fault, Machine, MessageId, QueueId, Rules, encoding};
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, FlushOptions, Options,
-    ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, ChecksumType, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, FlushOptions,
+    Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use crate::types::{decode, decode_meta, encode_meta};
-use crate::{SnapshotMeta, damaged};
+use crate::{SnapshotMeta, StoredMeta, damaged, piece, v1};
 
 const RECORDS: &str = "records";
 const BODIES: &str = "bodies";
 const FAMILIES: [&str; 3] = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, RECORDS, BODIES];
 /// In the default column family.
-const APPLIED: &[u8] = b"applied";
+const META: &[u8] = b"meta";
 const BLOCK_CACHE_BYTES: usize = 16 << 20;
+/// Set here, since RocksDB's default rises with its releases, and a node of the release before must read these files:
+/// in a snapshot, and after a rollback.
+const TABLE_FORMAT: i32 = 7;
+
+type Record = (Box<[u8]>, Box<[u8]>);
 
 pub(crate) struct Database {
     db: DB,
 }
 
 /// Bodies sort by queue, then by the id of their piece's first message.
-fn body_key(queue: QueueId, id: u64) -> [u8; 12] {
+fn body_key(queue: QueueId, id: MessageId) -> [u8; 12] {
     let mut key = [0; 12];
     key[..4].copy_from_slice(&queue.0.to_be_bytes());
-    key[4..].copy_from_slice(&id.to_be_bytes());
+    key[4..].copy_from_slice(&id.0.to_be_bytes());
     key
 }
 
 impl Database {
+    /// One of format 1 is converted.
     pub fn open(path: &Path, create: bool) -> io::Result<Database> {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+        table.set_format_version(TABLE_FORMAT);
+        table.set_checksum_type(ChecksumType::XXH3);
         let mut options = Options::default();
         options.create_if_missing(create);
         options.create_missing_column_families(create);
@@ -51,9 +58,10 @@ impl Database {
         options.set_max_log_file_size(4 << 20);
         options.set_max_manifest_file_size(4 << 20);
         let families = FAMILIES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
-        Ok(Database {
-            db: DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))?,
-        })
+        let db = DB::open_cf_descriptors(&options, path, families).map_err(|error| failure(path, error))?;
+        let database = Database { db };
+        v1::convert(&database)?;
+        Ok(database)
     }
 
     pub fn open_read_only(path: &Path) -> io::Result<Database> {
@@ -88,34 +96,58 @@ impl Database {
         result.map_err(|error| failure(self.db.path(), error))
     }
 
+    /// From the default column family.
+    pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.checked(self.db.get(key))
+    }
+
+    /// In key order, as they are now.
+    fn records(&self) -> impl Iterator<Item = io::Result<Record>> {
+        let records = self.db.iterator_cf(self.family(RECORDS), rocksdb::IteratorMode::Start);
+        records.map(|record| self.checked(record))
+    }
+
+    pub fn records_before(&self, end: &[u8]) -> impl Iterator<Item = io::Result<Record>> {
+        let is_past_end = move |record: &io::Result<Record>| record.as_ref().is_ok_and(|(key, _)| **key >= *end);
+        self.records().take_while(move |record| !is_past_end(record))
+    }
+
     /// The machine as of the last checkpoint.
     pub fn load(&self) -> io::Result<(Machine, SnapshotMeta)> {
-        let meta = self
-            .checked(self.db.get(APPLIED))?
-            .map(|bytes| decode_meta(&bytes))
-            .transpose()?;
-        let mut failed = Ok(());
-        let records = self.db.iterator_cf(self.family(RECORDS), rocksdb::IteratorMode::Start);
-        let machine = Machine::restore(records.map_while(|record| record.map_err(|error| failed = Err(error)).ok()));
-        self.checked(failed)?;
-        match machine {
-            Ok(machine) => Ok((machine, meta.unwrap_or_default())),
-            Err(fault @ Fault::UnknownVersion(_)) => {
-                Err(io::Error::other(format!("{}: {fault}", self.db.path().display())))
-            }
-            Err(fault) => Err(damaged(self.db.path(), fault)),
-        }
+        let machine = self.restore(self.records())?;
+        let Some(meta) = self.get(META)? else {
+            return Ok((machine, SnapshotMeta::default()));
+        };
+        let meta: StoredMeta = encoding::decode(&meta).map_err(|error| damaged(self.db.path(), error))?;
+        Ok((machine, meta.try_into()?))
+    }
+
+    /// The rules of the last checkpoint, which are in its first record. It fails if this release does not know them.
+    pub fn rules(&self) -> io::Result<Rules> {
+        Ok(self.restore(self.records().take(1))?.rules())
+    }
+
+    fn restore(&self, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<Machine> {
+        let mut read = Ok(());
+        let until_failure = records.map_while(|record| record.map_err(|error| read = Err(error)).ok());
+        let restored = Machine::restore(until_failure);
+        read?;
+        restored.map_err(|fault| match fault {
+            Fault::UnknownRules(_) => io::Error::other(fault),
+            _ => damaged(self.db.path(), fault),
+        })
     }
 
     /// The piece that holds message `id`, or the one before it, with the id of its first message.
-    pub fn piece_at(&self, queue: QueueId, id: u64) -> io::Result<Option<(u64, Chunk)>> {
-        let mut pieces = self.pieces(queue, 0..id + 1);
+    pub fn piece_at(&self, queue: QueueId, id: MessageId) -> io::Result<Option<(MessageId, Chunk)>> {
+        let mut pieces = self.pieces(queue, MessageId::MIN..id + 1);
         pieces.seek_for_prev(body_key(queue, id));
         self.current_piece(&pieces)
     }
 
-    pub fn pieces_in(&self, queue: QueueId, ids: Range<u64>) -> io::Result<Vec<(u64, Chunk)>> {
-        let (mut pieces, mut found) = (self.pieces(queue, ids), Vec::new());
+    pub fn pieces_in(&self, queue: QueueId, ids: Range<MessageId>) -> io::Result<Vec<(MessageId, Chunk)>> {
+        let mut pieces = self.pieces(queue, ids);
+        let mut found = Vec::new();
         pieces.seek_to_first();
         while let Some(piece) = self.current_piece(&pieces)? {
             found.push(piece);
@@ -124,13 +156,13 @@ impl Database {
         Ok(found)
     }
 
-    fn pieces(&self, queue: QueueId, ids: Range<u64>) -> rocksdb::DBRawIterator<'_> {
+    fn pieces(&self, queue: QueueId, ids: Range<MessageId>) -> rocksdb::DBRawIterator<'_> {
         let mut bounds = ReadOptions::default();
         bounds.set_iterate_range(body_key(queue, ids.start).to_vec()..body_key(queue, ids.end).to_vec());
         self.db.raw_iterator_cf_opt(self.family(BODIES), bounds)
     }
 
-    fn current_piece(&self, pieces: &rocksdb::DBRawIterator<'_>) -> io::Result<Option<(u64, Chunk)>> {
+    fn current_piece(&self, pieces: &rocksdb::DBRawIterator<'_>) -> io::Result<Option<(MessageId, Chunk)>> {
         self.checked(pieces.status())?;
         let Some((key, value)) = pieces.item() else {
             return Ok(None);
@@ -138,7 +170,8 @@ impl Database {
         let first_id = key
             .last_chunk()
             .ok_or_else(|| damaged(self.db.path(), "a body's key is too short"))?;
-        Ok(Some((u64::from_be_bytes(*first_id), decode(value)?)))
+        let chunk = piece::decode(value).map_err(|error| damaged(self.db.path(), error))?;
+        Ok(Some((MessageId(u64::from_be_bytes(*first_id)), chunk)))
     }
 
     pub fn batch(&self, capacity_bytes: usize) -> Batch<'_> {
@@ -195,28 +228,43 @@ pub(crate) struct Batch<'a> {
 
 impl Batch<'_> {
     pub fn set_records(&mut self, changes: Vec<Change>) {
-        let records = self.database.family(RECORDS);
         for (key, value) in changes {
             match value {
-                Some(value) => self.writes.put_cf(records, key, value.encode()),
-                None => self.writes.delete_cf(records, key),
+                Some(value) => self.put_record(&key, &value.encode()),
+                None => self.delete_record(&key),
             }
         }
     }
 
-    /// Writes the messages as an encoded [`Chunk`], without making one.
-    pub fn put_piece(&mut self, queue: QueueId, first_id: u64, messages: &[&[u8]]) {
-        Chunk::encode_into(messages, &mut self.piece);
+    pub fn put_record(&mut self, key: &[u8], value: &[u8]) {
+        self.writes.put_cf(self.database.family(RECORDS), key, value);
+    }
+
+    pub fn delete_record(&mut self, key: &[u8]) {
+        self.writes.delete_cf(self.database.family(RECORDS), key);
+    }
+
+    /// Of the default column family.
+    pub fn delete(&mut self, key: &[u8]) {
+        self.writes.delete(key);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.writes.size_in_bytes()
+    }
+
+    pub fn put_piece(&mut self, queue: QueueId, first_id: MessageId, messages: &[&[u8]]) {
+        piece::encode(messages, &mut self.piece);
         self.writes
             .put_cf(self.database.family(BODIES), body_key(queue, first_id), &self.piece);
     }
 
-    pub fn delete_piece(&mut self, queue: QueueId, first_id: u64) {
+    pub fn delete_piece(&mut self, queue: QueueId, first_id: MessageId) {
         self.writes
             .delete_cf(self.database.family(BODIES), body_key(queue, first_id));
     }
 
-    pub fn delete_pieces(&mut self, queue: QueueId, ids: Range<u64>) {
+    pub fn delete_pieces(&mut self, queue: QueueId, ids: Range<MessageId>) {
         self.writes.delete_range_cf(
             self.database.family(BODIES),
             body_key(queue, ids.start),
@@ -224,10 +272,15 @@ impl Batch<'_> {
         );
     }
 
-    /// Writes everything and the applied id atomically, and returns once it is on disk.
+    /// Like [`Self::write`], with the place in the log that the database is then at.
     pub fn commit(mut self, applied: &SnapshotMeta) -> io::Result<()> {
+        self.writes.put(META, encoding::encode(&StoredMeta::from(applied)));
+        self.write()
+    }
+
+    /// Writes everything atomically, and returns once it is on disk.
+    pub fn write(self) -> io::Result<()> {
         let database = self.database;
-        self.writes.put(APPLIED, encode_meta(applied));
         let mut options = WriteOptions::default();
         options.disable_wal(true);
         database.checked(database.db.write_opt(self.writes, &options))?;

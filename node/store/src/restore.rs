@@ -11,10 +11,10 @@ use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::{LogIdOptionExt, RaftLogReader, StoredMembership};
 
 use crate::database::Database;
-use crate::directory::{make_private_directory, sync_parent};
-use crate::snapshot::{STATE, copy_database, open_current};
-use crate::types::StoredLogId;
-use crate::{Directory, Log, Member, SnapshotMeta, State, blocking, unpack};
+use crate::directory::mark_restored;
+use crate::files::{make_private_directory, sync_parent};
+use crate::snapshot::{STATE, copy_database, newest_state, open_current};
+use crate::{Directory, GroupId, Log, Member, SnapshotMeta, State, StoredLogId, blocking, damaged, unpack};
 
 /// The state, until it is whole.
 const PARTIAL: &str = "partial";
@@ -22,12 +22,12 @@ const PARTIAL: &str = "partial";
 const RESTORED: &str = "restored";
 const REPLAY_CHECKPOINT_BYTES: usize = 32 << 20;
 
-/// Where a data directory keeps its state until it installs a snapshot.
+/// Where a group keeps its state until it installs a snapshot.
 fn first_state(directory: &Path) -> PathBuf {
     directory.join(STATE).join("1")
 }
 
-/// Returns where to build a data directory of its own, around its [`first_state`].
+/// Returns where to build a group's directory of its own, around its [`first_state`].
 fn prepare(directory: &Path) -> io::Result<PathBuf> {
     make_private_directory(directory)?;
     let partial = directory.join(PARTIAL);
@@ -50,9 +50,13 @@ fn prepare(directory: &Path) -> io::Result<PathBuf> {
 fn finish(directory: &Path, built: io::Result<()>) -> io::Result<()> {
     let partial = directory.join(PARTIAL);
     let finished = built.and_then(|()| {
-        open_current(&partial)?.verify()?;
+        let database = open_current(&partial)?;
+        database.verify()?;
+        let rules = database.rules()?;
+        drop(database);
         fs::rename(first_state(&partial), directory.join(RESTORED))?;
-        sync_parent(&partial)
+        sync_parent(&partial)?;
+        mark_restored(directory, rules)
     });
     finished.and(fs::remove_dir_all(partial))
 }
@@ -68,18 +72,20 @@ pub fn restore_backup(backup: impl Read, directory: &Path) -> io::Result<()> {
 
 /// Fills an empty directory from a stopped node's, with every entry in its log, since any may have been confirmed.
 pub async fn restore_survivor(survivor: &Path, directory: &Path) -> io::Result<()> {
-    let _locked = Directory::open_existing(survivor)?;
-    let mut log = Log::open(survivor, usize::MAX)?;
+    let (_lock, group) = Directory::lock_stopped(survivor)?;
+    let mut log = Log::open(&group, usize::MAX)?;
     let partial = prepare(directory)?;
     let replay = async {
-        let (files, original) = (first_state(&partial), open_current(survivor)?.path());
+        let files = first_state(&partial);
+        let original = newest_state(&group).ok().flatten();
+        let original = original.ok_or_else(|| damaged(&group.join(STATE), "it is missing"))?;
         fs::remove_dir(&files)?;
         blocking(move || copy_database(&original, &files)).await?;
         let mut state = State::open(&partial, log.clone(), REPLAY_CHECKPOINT_BYTES)?;
         let end = log.get_log_state().await?.last_log_id.next_index();
         let lacking = |error: io::Error| {
             if error.kind() == io::ErrorKind::UnexpectedEof {
-                crate::damaged(survivor, error)
+                damaged(survivor, error)
             } else {
                 error
             }
@@ -92,7 +98,9 @@ pub async fn restore_survivor(survivor: &Path, directory: &Path) -> io::Result<(
 impl State {
     /// Applies the log up to the index `end`, committed or not, and writes a checkpoint. Raft must not be running.
     pub async fn replay(&mut self, end: u64) -> io::Result<()> {
-        let (mut next, mut log) = (self.applied_state().await?.0.next_index(), self.0.log.clone());
+        let (applied, _) = self.applied_state().await?;
+        let mut next = applied.next_index();
+        let mut log = self.0.log.clone();
         while next < end {
             let entries = log.limited_get_log_entries(next, end).await?;
             if entries.first().is_none_or(|first| first.log_id.index != next) {
@@ -122,7 +130,8 @@ impl Directory {
 
     /// Makes the restored state that of a new cluster, with this node as its one member. It is safe to repeat.
     pub fn adopt_restored(&self, member: Member, now: Time) -> io::Result<()> {
-        let (id, path) = (self.identity().id, self.path().join(RESTORED));
+        let id = self.identity().id;
+        let path = self.path().join(RESTORED);
         let database = Database::open(&path, false)?;
         let (mut machine, _) = database.load()?;
         machine.begin_anew(now);
@@ -144,8 +153,10 @@ impl Directory {
         })?;
         drop(database);
 
-        let state = first_state(self.path());
-        fs::create_dir_all(self.path().join(STATE))?;
+        let group = self.group(GroupId::FIRST);
+        let state = first_state(&group);
+        fs::create_dir_all(group.join(STATE))?;
+        sync_parent(&group.join(STATE))?;
         fs::rename(&path, &state)?;
         sync_parent(&state).and(sync_parent(&path))
     }

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use crate::bodies::Bodies;
 use crate::database::Database;
-use crate::directory::sync_parent;
-use crate::{Snapshot, State, blocking, damaged};
+use crate::files::sync_parent;
+use crate::{Snapshot, State, blocking, damaged, rules_file};
 
 pub(crate) const STATE: &str = "state";
 const SNAPSHOTS: &str = "snapshots";
@@ -38,7 +38,8 @@ impl SnapshotFiles {
 
 /// Opens the newest state, and clears away whatever a crash left beside it.
 pub(crate) fn open_current(directory: &Path) -> io::Result<Database> {
-    let (states, snapshots) = (directory.join(STATE), directory.join(SNAPSHOTS));
+    let states = directory.join(STATE);
+    let snapshots = directory.join(SNAPSHOTS);
     if snapshots.exists() {
         fs::remove_dir_all(&snapshots)?;
     }
@@ -46,23 +47,31 @@ pub(crate) fn open_current(directory: &Path) -> io::Result<Database> {
     fs::create_dir_all(&states)?;
     sync_parent(&states)?;
 
-    let found: Vec<PathBuf> = fs::read_dir(&states)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<_>>()?;
-    let newest = found.iter().filter_map(|path| generation(path)).max();
-    for stale in found
-        .iter()
-        .filter(|path| newest.is_none() || generation(path) != newest)
-    {
-        fs::remove_dir_all(stale)?;
+    let newest = newest_state(directory)?;
+    for entry in fs::read_dir(&states)? {
+        let path = entry?.path();
+        if Some(&path) != newest.as_ref() {
+            fs::remove_dir_all(path)?;
+        }
     }
     match newest {
-        Some(newest) => Database::open(&states.join(newest.to_string()), false),
+        Some(newest) => Database::open(&newest, false),
         None => {
             drop(Database::open(&states.join(STAGED), true)?);
             promote_staged(&states, 1)
         }
     }
+}
+
+pub(crate) fn newest_state(directory: &Path) -> io::Result<Option<PathBuf>> {
+    let mut states = Vec::new();
+    for entry in fs::read_dir(directory.join(STATE))? {
+        let path = entry?.path();
+        if let Some(generation) = generation(&path) {
+            states.push((generation, path));
+        }
+    }
+    Ok(states.into_iter().max().map(|(_, path)| path))
 }
 
 fn generation(path: &Path) -> Option<u64> {
@@ -115,7 +124,8 @@ impl State {
     async fn write_snapshot(&self) -> io::Result<Snapshot> {
         let mut written = self.0.written.lock().await;
         self.checkpoint(&mut written).await?;
-        let (database, files) = (self.lock().database.clone(), SnapshotFiles::reserve(&self.0.directory)?);
+        let database = self.lock().database.clone();
+        let files = SnapshotFiles::reserve(&self.0.directory)?;
         let files = blocking(move || database.copy_to(&files.path()).map(|()| files)).await?;
         let snapshot = Snapshot {
             meta: written.clone(),
@@ -133,15 +143,19 @@ impl State {
     /// Waits out any checkpoint, then replaces the state. Changes that were not yet written go with the old one.
     pub(crate) async fn install(&self, snapshot: Snapshot) -> io::Result<()> {
         let mut written = self.0.written.lock().await;
-        let (states, files) = (self.0.directory.join(STATE), snapshot.snapshot.clone());
+        let directory = self.0.directory.clone();
+        let states = directory.join(STATE);
+        let files = snapshot.snapshot.clone();
         let old_path = self.lock().database.path();
         let next = generation(&old_path).expect("only a numbered state is opened") + 1;
-        let (database, (machine, applied)) = blocking(move || {
+        let (database, machine, applied) = blocking(move || {
             copy_database(&files.path(), &states.join(STAGED))?;
             CrashPoint::SnapshotStaged.pass();
             let database = promote_staged(&states, next)?;
             CrashPoint::SnapshotPromoted.pass();
-            database.load().map(|loaded| (Arc::new(database), loaded))
+            let (machine, applied) = database.load()?;
+            rules_file::raise(&directory, machine.rules())?;
+            Ok((Arc::new(database), machine, applied))
         })
         .await?;
         if applied != snapshot.meta {
@@ -152,13 +166,17 @@ impl State {
         }
 
         *written = applied.clone();
-        let old = {
+        let (old_machine, old_database) = {
             let replica = &mut *self.lock();
             self.0
                 .applied_index
                 .send_replace(applied.last_log_id.map_or(0, |id| id.index));
-            (replica.bodies, replica.applied, replica.unwritten_bytes) = (Bodies::default(), applied, 0);
-            replica.senders.values().for_each(|sender| sender.notify_one());
+            replica.bodies = Bodies::default();
+            replica.applied = applied;
+            replica.unwritten_bytes = 0;
+            for sender in replica.senders.values() {
+                sender.notify_one();
+            }
             (
                 std::mem::replace(&mut replica.machine, machine),
                 std::mem::replace(&mut replica.database, database),
@@ -166,8 +184,9 @@ impl State {
         };
         self.replace_snapshot(snapshot).await?;
         blocking(move || {
-            old.1.abandon_compactions();
-            drop(old);
+            old_database.abandon_compactions();
+            drop(old_database);
+            drop(old_machine);
             fs::remove_dir_all(old_path)
         })
         .await

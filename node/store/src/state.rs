@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
-use latchq_machine::{Answer, Entry, Machine, QueueId, WorkerId};
+use latchq_machine::{Answer, Entry, Machine, MessageId, QueueId, WorkerId};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{EntryOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
@@ -16,15 +16,15 @@ use tokio::sync::{Notify, watch};
 
 use crate::bodies::{Bodies, BodyRead};
 use crate::database::Database;
-use crate::{Log, LogId, Snapshot, SnapshotFiles, SnapshotMeta, Types, snapshot};
+use crate::{Log, LogId, Snapshot, SnapshotFiles, SnapshotMeta, Types, rules_file, snapshot};
 
 const LIVE_BODY_WEIGHT: usize = 4;
 
 /// A handle to the replicated state. Clones share it.
 #[derive(Clone)]
-pub struct State(pub(crate) Arc<Shared>);
+pub struct State(pub(crate) Arc<StateCore>);
 
-pub(crate) struct Shared {
+pub(crate) struct StateCore {
     pub replica: Mutex<Replica>,
     pub log: Log,
     pub directory: PathBuf,
@@ -45,6 +45,8 @@ pub struct Replica {
     pub(crate) applied: SnapshotMeta,
     pub(crate) unwritten_bytes: usize,
     pub(crate) checkpointing: bool,
+    /// Set while an entry is applied. If it stays set, an assertion has failed, and this state must not be stored.
+    pub(crate) applying: bool,
     /// The senders of the workers that are attached to this node.
     pub(crate) senders: HashMap<WorkerId, Arc<Notify>>,
 }
@@ -59,24 +61,40 @@ impl Replica {
         self.unwritten_bytes.max(LIVE_BODY_WEIGHT * self.bodies.fresh_bytes)
     }
 
+    /// Returns one answer for each command.
+    fn apply(&mut self, entry: Entry) -> io::Result<Vec<Answer>> {
+        self.applying = true;
+        let effects = self.machine.apply(entry).map_err(io::Error::other)?;
+        for change in effects.bodies {
+            self.bodies.apply(change);
+        }
+        self.applying = false;
+        for worker in &effects.woken {
+            if let Some(sender) = self.senders.get(worker) {
+                sender.notify_one();
+            }
+        }
+        Ok(effects.answers)
+    }
+
     pub fn fingerprint(&mut self) -> Vec<u64> {
         self.machine.fingerprint()
     }
 
     /// Begins to read the bodies of unfinished messages.
-    pub fn read_bodies(&self, messages: impl IntoIterator<Item = (QueueId, Range<u64>)>) -> BodyRead {
+    pub fn read_bodies(&self, messages: impl IntoIterator<Item = (QueueId, Range<MessageId>)>) -> BodyRead {
         let mut read = BodyRead::new(self.database.clone());
-        messages
-            .into_iter()
-            .for_each(|(queue, ids)| self.bodies.locate(queue, ids, &mut read));
+        for (queue, ids) in messages {
+            self.bodies.locate(queue, ids, &mut read);
+        }
         read
     }
 
     /// Has `sender` woken whenever the worker's outbox may have changed. It replaces, and wakes, any earlier one.
     pub fn add_sender(&mut self, worker: WorkerId, sender: Arc<Notify>) {
-        self.senders
-            .insert(worker, sender)
-            .inspect(|replaced| replaced.notify_one());
+        if let Some(replaced) = self.senders.insert(worker, sender) {
+            replaced.notify_one();
+        }
     }
 
     pub fn remove_sender(&mut self, worker: WorkerId, sender: &Arc<Notify>) {
@@ -91,11 +109,12 @@ impl Replica {
 }
 
 impl State {
-    /// Loads the last checkpoint in a data directory. Run [`State::maintain`] beside it.
+    /// Loads the last checkpoint in a group's directory. Run [`State::maintain`] beside it.
     pub fn open(directory: &Path, log: Log, checkpoint_bytes: usize) -> io::Result<State> {
         let database = snapshot::open_current(directory)?;
         let (machine, applied) = database.load()?;
-        Ok(State(Arc::new(Shared {
+        rules_file::raise(directory, machine.rules())?;
+        Ok(State(Arc::new(StateCore {
             log,
             directory: directory.to_owned(),
             checkpoint_bytes,
@@ -110,6 +129,7 @@ impl State {
                 applied,
                 unwritten_bytes: 0,
                 checkpointing: false,
+                applying: false,
                 senders: HashMap::new(),
             }),
         })))
@@ -138,28 +158,25 @@ impl State {
 
     /// Returns the answers, and the debt to the next checkpoint.
     fn apply_entry(&self, entry: EntryOf<Types>) -> io::Result<(Vec<Answer>, usize)> {
-        let commands = match &entry.payload {
-            EntryPayload::Normal(proposal) => {
-                Some((Entry::decode(&proposal.0).map_err(io::Error::other)?, proposal.0.len()))
-            }
-            _ => None,
-        };
-        let mut replica = self.lock();
         let mut answers = Vec::new();
-        if let Some((commands, bytes)) = commands {
-            let effects = replica.machine.apply(commands).map_err(io::Error::other)?;
-            effects
-                .bodies
-                .into_iter()
-                .for_each(|change| replica.bodies.apply(change));
-            let woken = effects.woken.iter().filter_map(|worker| replica.senders.get(worker));
-            woken.for_each(|sender| sender.notify_one());
-            replica.unwritten_bytes += bytes;
-            answers = effects.answers;
-        }
-        if let EntryPayload::Membership(membership) = entry.payload {
-            replica.applied.last_membership = StoredMembership::new(Some(entry.log_id), membership);
-        }
+        let mut replica = match entry.payload {
+            EntryPayload::Blank => self.lock(),
+            EntryPayload::Membership(membership) => {
+                let mut replica = self.lock();
+                replica.applied.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                replica
+            }
+            EntryPayload::Normal(proposal) => {
+                let decoded = Entry::decode(&proposal.0).map_err(io::Error::other)?;
+                if let Some(rules) = decoded.upgrades_to() {
+                    rules_file::raise(&self.0.directory, rules)?;
+                }
+                let mut replica = self.lock();
+                answers = replica.apply(decoded)?;
+                replica.unwritten_bytes += proposal.0.len();
+                replica
+            }
+        };
         replica.applied.last_log_id = Some(entry.log_id);
         self.0.applied_index.send_replace(entry.log_id.index);
         Ok((answers, replica.checkpoint_debt()))

@@ -36,7 +36,11 @@ async fn it_passes_openrafts_suite() {
 
 fn entry(index: u64, commands: &[Command]) -> EntryOf<Types> {
     let commands: Vec<_> = commands.iter().map(Command::encode).collect();
-    let encoded = Entry::encode(Time(1), Witness::default(), commands.iter().map(|command| &command[..]));
+    let encoded = Entry::encode(
+        Time(1),
+        StateDigest::default(),
+        commands.iter().map(|command| &command[..]),
+    );
     openraft::Entry {
         log_id: LogId::new(LeaderId { term: 1, node_id: 1 }, index),
         payload: EntryPayload::Normal(Proposal(encoded)),
@@ -105,7 +109,7 @@ fn take_all() -> [Command; 2] {
 
 fn finish(sequence: u64, ids: std::ops::Range<u64>) -> Command {
     let settlements = vec![Settlement {
-        first_token: ids.start,
+        first_token: Token(ids.start),
         count: (ids.end - ids.start) as u32,
         outcome: Outcome::Done,
         abandoned: false,
@@ -121,7 +125,9 @@ fn finish(sequence: u64, ids: std::ops::Range<u64>) -> Command {
 
 /// The ids whose bodies can be read, each checked.
 async fn readable(state: &State, ids: std::ops::Range<u64>) -> Vec<u64> {
-    let read = state.lock().read_bodies([(QUEUE, ids.clone())]);
+    let read = state
+        .lock()
+        .read_bodies([(QUEUE, MessageId(ids.start)..MessageId(ids.end))]);
     let found = ids
         .zip(read.finish().await.unwrap())
         .filter(|(_, found)| !found.is_empty());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use latchq_client::api::Message;
 use latchq_proto::packed;
-use latchq_store::{Log, State};
+use latchq_store::{Directory, GroupId, Log, State};
 
 use crate::history::{Event, Remaining, name_of};
 use crate::testbed::Testbed;
@@ -63,9 +63,11 @@ pub async fn compare_replicas(testbed: &mut Testbed) -> Result<()> {
 
 /// Replays each to the latest index that any is known to have applied. `None` if a log was killed short of that.
 async fn read_all(testbed: &Testbed, mut index: u64) -> Result<Option<Vec<Contents>>> {
-    let (mut states, mut replicas) = (Vec::new(), Vec::new());
+    let mut states = Vec::new();
+    let mut replicas = Vec::new();
     for node in &testbed.cluster.nodes {
-        let state = State::open(&node.dir, Log::open(&node.dir, 1 << 19)?, 1 << 30)?;
+        let group = Directory::open(&node.dir, &node.name)?.group(GroupId::FIRST);
+        let state = State::open(&group, Log::open(&group, 1 << 19)?, 1 << 30)?;
         index = index.max(*state.watch_applied().borrow());
         states.push(state);
     }
@@ -80,7 +82,7 @@ async fn read_all(testbed: &Testbed, mut index: u64) -> Result<Option<Vec<Conten
             .read_bodies(parked.iter().map(|view| (view.queue, view.ids.clone())));
         let parked = parked
             .into_iter()
-            .flat_map(|view| view.ids)
+            .flat_map(|view| view.ids.start.0..view.ids.end.0)
             .zip(bodies.finish().await?)
             .collect();
         replicas.push(Contents {

@@ -13,7 +13,6 @@ use latchq_faults::CrashPoint;
 pub use network::cut_off;
 use rand::RngExt;
 use rand::rngs::SmallRng;
-use tokio::time::timeout;
 
 use crate::testbed::Testbed;
 use crate::testbed::shim::Control;
@@ -50,6 +49,8 @@ pub enum Fault {
     ClockJump,
     RemoveNode,
     TransferLeader,
+    /// Restarts a node with the other of two releases.
+    SwapBinary,
     CrashBeforeFlush,
     CrashAfterFlush,
     CrashAtNewLogFile,
@@ -174,13 +175,8 @@ impl Fault {
         match self {
             Fault::KillOne => testbed.kill(&[node]).await?,
             Fault::KillAll => testbed.kill(&Vec::from_iter(0..count)).await?,
-            Fault::StopOne if is_running => {
-                testbed.machines[node].may_exit = true;
-                testbed.cluster.nodes[node].signal(Signal::SIGTERM)?;
-                if timeout(2 * LEASE, testbed.cluster.nodes[node].exit()).await.is_err() {
-                    testbed.kill(&[node]).await?;
-                }
-            }
+            Fault::StopOne if is_running => testbed.stop(node).await?,
+            Fault::SwapBinary => return Ok(Evidence::Known(testbed.swap_binary(node, rng.random()).await?)),
             Fault::FreezeNode if is_running => {
                 testbed.note_frozen(name);
                 testbed.cluster.nodes[node].signal(Signal::SIGSTOP)?;
@@ -205,6 +201,8 @@ impl Fault {
             }
             Fault::RemoveNode => {
                 testbed.machines[node].may_refuse = true;
+                // It may be the last that has the previous release.
+                testbed.releases.may_have_upgraded = true;
                 return Ok(Evidence::Known(client.remove_node(&name).await.is_ok()));
             }
             Fault::TransferLeader => return Ok(Evidence::Known(client.transfer_leader(None).await.is_ok())),

@@ -16,6 +16,15 @@ use crate::testbed::disk::Disk;
 use crate::testbed::shim::Control;
 use crate::testbed::{DISK_RESERVE_BYTES, Testbed};
 
+/// What of a data directory gets damaged, and how often.
+const DAMAGED_PARTS: [(&str, u32); 5] = [
+    ("groups/1/log", 6),
+    ("groups/1/state", 4),
+    ("groups/1/log.mark", 2),
+    ("groups/1/rules", 1),
+    ("identity.json", 2),
+];
+
 pub async fn inject(
     fault: Fault,
     testbed: &mut Testbed,
@@ -147,9 +156,8 @@ async fn damage(
 ) -> Result<Evidence> {
     testbed.kill(&[node]).await?;
     let dir = &testbed.cluster.nodes[node].dir;
-    let mut files = files_in(
-        &dir.join(["log", "log", "log", "state", "state", "log.mark", "identity.json"][rng.random_range(0..7)]),
-    );
+    let (part, _) = DAMAGED_PARTS.choose_weighted(rng, |(_, weight)| *weight)?;
+    let mut files = files_in(&dir.join(part));
     // RocksDB never reads its own diary or options.
     files.retain(|path| {
         !path.file_name().is_some_and(|name| {
@@ -175,7 +183,8 @@ async fn damage(
     }?;
     testbed.machines[node].disk.iter().try_for_each(Disk::flush)?;
     testbed.note(format!("{} in {}, at byte {at}", fault.name(), path.display()));
-    (testbed.machines[node].may_refuse, testbed.machines[node].is_suspect) = (true, true);
+    testbed.machines[node].may_refuse = true;
+    testbed.machines[node].is_suspect = true;
     testbed.start_node(node).await?;
     testbed.kill(leader.filter(|leader| *leader != node).as_slice()).await?;
     Ok(Evidence::Known(true))

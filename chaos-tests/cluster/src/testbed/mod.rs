@@ -2,6 +2,7 @@
 
 pub mod disk;
 pub mod network;
+mod releases;
 pub mod shim;
 mod worker;
 
@@ -16,11 +17,13 @@ use disk::Disk;
 use latchq::{LocalCluster, Signal};
 use latchq_client::api::Role;
 use network::{Host, Network};
+use releases::Releases;
 use shim::Shim;
 use tokio::time::{sleep, timeout};
 pub use worker::WorkerProcess;
 
 use crate::history::{self, Event, Moment, Recorder};
+use crate::traffic::LEASE;
 use crate::traffic::handlers::node_pool;
 
 /// The relays' ports. A node's own are `PRIVATE_OFFSET` higher.
@@ -58,6 +61,7 @@ pub struct Testbed {
     pub workers: Vec<WorkerProcess>,
     pub network: Network,
     pub disk_refusals: Arc<AtomicU64>,
+    pub releases: Releases,
     frozen: Vec<String>,
 }
 
@@ -76,7 +80,8 @@ pub struct Machine {
 }
 
 impl Testbed {
-    pub async fn start(dir: &Path, nodes: u16, own_disks: bool) -> Result<Testbed> {
+    /// With a previous release, the nodes start on that one.
+    pub async fn start(dir: &Path, nodes: u16, own_disks: bool, previous_release: Option<&Path>) -> Result<Testbed> {
         let (net, library) = (
             [rand::random_range(1..255), rand::random_range(1..255)],
             shim::build(dir)?,
@@ -84,8 +89,9 @@ impl Testbed {
         let ip = |host: Host| Ipv4Addr::new(127, net[0], net[1], host);
         let at = |host: Host, port: u16| SocketAddr::from((ip(host), port));
         let list = |item: &dyn Fn(Host) -> String| Vec::from_iter((1..=nodes as Host).map(item)).join(",");
-        let program = std::env::current_exe()?.with_file_name("latchq");
-        let (mut cluster, mut machines) = (LocalCluster::plan(&program, dir, nodes, at(1, CLIENT_PORT)), Vec::new());
+        let releases = Releases::new(previous_release)?;
+        let mut cluster = LocalCluster::plan(&releases.previous, dir, nodes, at(1, CLIENT_PORT));
+        let mut machines = Vec::new();
         for (node, host) in cluster.nodes.iter_mut().zip(1..) {
             let disk = own_disks.then(|| Disk::make(&node.dir)).transpose()?;
             let (shim, crash_file) = (
@@ -144,6 +150,7 @@ impl Testbed {
             workers,
             network: Network::default(),
             disk_refusals: Arc::default(),
+            releases,
             frozen: Vec::new(),
         };
         testbed.heal().await.map(|()| testbed)
@@ -187,6 +194,16 @@ impl Testbed {
         } else {
             Ok(())
         }
+    }
+
+    /// Gracefully, unless that takes too long.
+    pub async fn stop(&mut self, index: usize) -> Result<()> {
+        self.machines[index].may_exit = true;
+        self.cluster.nodes[index].signal(Signal::SIGTERM)?;
+        if timeout(2 * LEASE, self.cluster.nodes[index].exit()).await.is_err() {
+            self.kill(&[index]).await?;
+        }
+        Ok(())
     }
 
     /// All at the same moment.
@@ -237,7 +254,10 @@ impl Testbed {
             let ending = format!("n{} ended with {status}: {}", index + 1, last_words.unwrap_or_default());
             self.note(&ending);
             self.network.refuse(machine.host).await;
-            if machine.may_refuse && status.code() == Some(1) {
+            let is_behind = self.cluster.nodes[index].program != self.releases.current;
+            if is_behind && self.releases.may_have_upgraded && ending.contains("use a newer latchq") {
+                self.cluster.nodes[index].program.clone_from(&self.releases.current);
+            } else if machine.may_refuse && status.code() == Some(1) {
                 self.remove_data(index)?;
             } else if !machine.may_exit || ending.contains("is damaged") {
                 bail!("no fault explains that {ending}");

@@ -24,6 +24,9 @@ pub async fn run(global: &Global, Arguments { hold_age, strict }: Arguments) -> 
         if report.findings.is_empty() {
             say!("Nothing is wrong, and nothing needs tuning.");
         }
+        if !report.releases.is_empty() {
+            say!("{}", plain(&report.releases));
+        }
         if report.omitted > 0 {
             advise!("{} more of the same kinds are left out.", report.omitted);
         }

@@ -2,6 +2,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use latchq_client::Word;
 use latchq_client::api::{Queue, QueueSettings, Rate};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::output::{self, Consent, blockers, counted, finish_job, or_dash, say, span, table};
 use crate::{Global, values};
@@ -137,9 +139,7 @@ fn waiting(queue: &Queue) -> u64 {
 }
 
 fn show(global: &Global, queue: &Queue) -> Result<()> {
-    let settings = queue.settings.unwrap_or_default();
-    let limit = |limit: Option<String>| limit.unwrap_or_else(|| "none".to_owned());
-    let rows = [
+    let counts = [
         ("ready", queue.ready.to_string()),
         ("in flight", queue.in_flight.to_string()),
         ("delayed", queue.delayed.to_string()),
@@ -150,49 +150,19 @@ fn show(global: &Global, queue: &Queue) -> Result<()> {
         ("published", queue.published.to_string()),
         ("done", queue.done.to_string()),
         ("blocked by", blockers(&queue.blocked_by)),
-        ("max attempts", or_dash(settings.max_attempts)),
-        (
-            "backoff",
-            format!(
-                "{}, up to {}",
-                span(settings.backoff_ms()),
-                span(settings.max_backoff_ms())
-            ),
-        ),
-        (
-            "max in flight",
-            limit(settings.max_in_flight.map(|max| max.to_string())),
-        ),
-        (
-            "rate",
-            limit(
-                settings
-                    .rate
-                    .map(|rate| format!("{}/{}", rate.count, span(rate.per_ms))),
-            ),
-        ),
-        ("max messages", limit(settings.max_messages.map(|max| max.to_string()))),
-        (
-            "max bytes",
-            limit(settings.max_bytes.map(|max| ByteSize(max).to_string())),
-        ),
-        ("ttl", limit(settings.ttl_ms.map(span))),
-        ("dedup window", span(settings.dedup_window_ms())),
     ];
+    let counts = counts.map(|(label, value)| [label.to_owned(), value]);
+    let settings = setting_rows(queue.settings.unwrap_or_default());
     global.print(queue, || {
-        table(
-            ["queue", &queue.name],
-            rows.map(|(label, value)| [label.to_owned(), value]),
-            "",
-        );
+        table(["queue", &queue.name], counts.into_iter().chain(settings), "");
         for blocker in &queue.blocked_by {
-            blocker.hold.iter().for_each(|hold| {
+            if let Some(hold) = &blocker.hold {
                 say!(
                     "\n{} is held by {}",
                     output::target(&blocker.target),
                     output::hold(hold)
-                )
-            });
+                );
+            }
         }
         if !queue.consumers.is_empty() {
             let rows = queue.consumers.iter().map(|consumer| {
@@ -207,4 +177,22 @@ fn show(global: &Global, queue: &Queue) -> Result<()> {
             table(["CONSUMER", "IN FLIGHT", "WORKERS", "BLOCKED BY"], rows, "");
         }
     })
+}
+
+/// One for each field of the API's message. The end of a field's name gives its unit.
+fn setting_rows(settings: QueueSettings) -> Vec<[String; 2]> {
+    let Value::Object(fields) = json!(settings) else {
+        unreachable!("a message is an object");
+    };
+    let row = |(name, value): (String, Value)| {
+        let shown = match (value.as_u64(), Rate::deserialize(&value)) {
+            (Some(ms), _) if name.ends_with("_ms") => span(ms),
+            (Some(bytes), _) if name.ends_with("_bytes") => ByteSize(bytes).to_string(),
+            (_, Ok(rate)) => format!("{}/{}", rate.count, span(rate.per_ms)),
+            _ if value.is_null() => "none".to_owned(),
+            _ => value.to_string(),
+        };
+        [name.trim_end_matches("_ms").replace('_', " "), shown]
+    };
+    fields.into_iter().map(row).collect()
 }

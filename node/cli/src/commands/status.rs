@@ -8,7 +8,7 @@ use latchq_client::{Client, Word};
 use serde_json::json;
 
 use crate::Global;
-use crate::output::{self, advise, or_dash, say, table};
+use crate::output::{self, advise, or_dash, plain, say, table};
 
 const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
 
@@ -48,6 +48,7 @@ async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
     let report = json!({
         "leader": status.leader,
         "nodes": status.nodes,
+        "rules": status.rules,
         "disk_low": status.disk_low,
         "queues": queues,
         "closed_latches": latches,
@@ -57,6 +58,12 @@ async fn show(global: &Global, client: &Client, preamble: &str) -> Result<()> {
             say!("{preamble}");
         }
         node_table(&status.nodes);
+        if status.rules > 0 {
+            say!("Rules in force: {}", status.rules);
+        }
+        for mismatch in status.nodes.iter().filter_map(|node| node.mismatch.as_deref()) {
+            say!("\n{}", plain(mismatch));
+        }
         if let Some(node) = &status.disk_low {
             say!("\nPublishes are refused: {node} is down to its disk reserve.");
         }
@@ -82,6 +89,7 @@ fn node_table(nodes: &[Node]) {
         [
             node.name.clone(),
             node.role().word(),
+            or_dash(node.release.as_deref()),
             node.address.clone(),
             or_dash(node.applied),
             free,
@@ -89,7 +97,15 @@ fn node_table(nodes: &[Node]) {
         ]
     });
     table(
-        ["NODE", "ROLE", "PEER ADDRESS", "APPLIED", "DISK FREE", "RESERVE"],
+        [
+            "NODE",
+            "ROLE",
+            "RELEASE",
+            "PEER ADDRESS",
+            "APPLIED",
+            "DISK FREE",
+            "RESERVE",
+        ],
         rows,
         "The cluster has not formed yet.",
     );

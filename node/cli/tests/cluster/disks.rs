@@ -106,7 +106,7 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
     let mut cluster = Cluster::of(3).await;
     let bodies = || (0..500).map(|nth| format!("{nth:1000}"));
     publish_all(&cluster.client(), "orders", bodies()).await;
-    for (folder, extension) in [("state/1", "sst"), ("log", "wal")] {
+    for (folder, extension) in [("groups/1/state/1", "sst"), ("groups/1/log", "wal")] {
         cluster
             .run(&format!("backup saved --yes --server {}", cluster.nodes[2].address))
             .await
@@ -115,7 +115,7 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
         let file = largest_file(&cluster.nodes[2].dir.join(folder), extension);
         let mut bytes = std::fs::read(&file).unwrap();
         // The log is mostly padding.
-        bytes[if folder == "log" { 20 } else { 200_000 }] ^= 1;
+        bytes[if extension == "wal" { 20 } else { 200_000 }] ^= 1;
         std::fs::write(&file, bytes).unwrap();
 
         cluster.nodes[2].start().unwrap();
@@ -132,7 +132,7 @@ async fn a_node_with_a_damaged_file_stops_and_heals_from_an_empty_directory() {
                 .lines()
                 .last()
                 .unwrap()
-                .contains(if folder == "log" {
+                .contains(if extension == "wal" {
                     ".wal is damaged"
                 } else {
                     "state/1 is damaged"
@@ -156,8 +156,8 @@ async fn a_node_that_has_lost_its_whole_log_does_not_start() {
     let mut cluster = Cluster::of(3).await;
     eventually(async || cluster.read("n2/identity.json").contains("\"admitted\": true")).await;
     cluster.nodes[1].end(Signal::SIGKILL).await.unwrap();
-    std::fs::remove_dir_all(cluster.path("n2/log"))
-        .and_then(|()| std::fs::remove_file(cluster.path("n2/log.mark")))
+    std::fs::remove_dir_all(cluster.path("n2/groups/1/log"))
+        .and_then(|()| std::fs::remove_file(cluster.path("n2/groups/1/log.mark")))
         .unwrap();
     cluster.nodes[1].start().unwrap();
     assert_eq!(soon(cluster.nodes[1].exit()).await.unwrap().code(), Some(1));

@@ -4,11 +4,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use latchq::Signal;
+use latchq::{LocalNode, Signal};
 use latchq_client::api::publish_service_client::PublishServiceClient;
 use latchq_client::api::{DeadFilter, PoolOverride, PublishRequest, QueueSettings, Rate};
 use latchq_client::{Delivery, Destination, Message, Outcome, Subscription, Target};
-use latchq_store::{FORMAT_VERSION, Log, State};
+use latchq_store::{Directory, FORMAT_VERSION, GroupId, Log, State};
 use serde_json::json;
 
 use crate::api::{connect, part};
@@ -31,6 +31,21 @@ pub fn copy(from: &Path, to: &Path) {
             .unwrap()
             .success()
     );
+}
+
+/// The state in a stopped node's last checkpoint.
+pub fn open_checkpoint(node: &LocalNode) -> State {
+    let group = Directory::open(&node.dir, &node.name).unwrap().group(GroupId::FIRST);
+    State::open(&group, Log::open(&group, 1 << 20).unwrap(), 1 << 20).unwrap()
+}
+
+/// Copies a data directory to become a fixture.
+pub fn keep_directory(from: &Path, to: &Path) {
+    copy(from, to);
+    // Snapshots are cleared at start-up, and RocksDB's own logs describe the machine that wrote them.
+    let unwanted = ["(", "-name", "LOG*", "-o", "-path", "*/snapshots/*", ")", "-delete"];
+    let removed = std::process::Command::new("find").arg(to).args(unwanted).status();
+    assert!(removed.unwrap().success());
 }
 
 /// What no passing of time can change.
@@ -76,8 +91,7 @@ async fn every_format_versions_directory_and_backup_open_whole() {
         copy(&fixtures(version).join("data"), &cluster.path("n1"));
         {
             // Before a node's clock has run, so that the records that expire are seen too.
-            let dir = cluster.path("n1");
-            let state = State::open(&dir, Log::open(&dir, 1 << 20).unwrap(), 1 << 20).unwrap();
+            let state = open_checkpoint(&cluster.nodes[0]);
             let replica = &mut *state.lock();
             let machine = replica.machine();
             let (timed, worker) = (machine.queue("timed").unwrap(), machine.workers().next().unwrap());
@@ -93,7 +107,7 @@ async fn every_format_versions_directory_and_backup_open_whole() {
                 Some((1, false))
             );
             let held = [latchq_machine::Target::queue("lost")];
-            let drain = machine.drain(&held, "ann", u64::MAX);
+            let drain = machine.drain(&held, "ann", latchq_machine::Revision::MAX);
             assert!(matches!(drain, latchq_machine::Drain::Ended(losses) if losses.len() == 1));
         }
         let cluster = cluster.started().await;
@@ -202,25 +216,16 @@ async fn write_the_current_versions_fixtures() {
         .unwrap();
 
     let to = fixtures(FORMAT_VERSION);
-    std::fs::create_dir_all(to.parent().unwrap())
-        .and_then(|()| std::fs::create_dir(&to))
-        .unwrap();
+    assert!(
+        !to.join("data").exists(),
+        "remove them first, and only if no release has this format"
+    );
+    std::fs::create_dir_all(&to).unwrap();
     cluster
         .run(&format!("backup {}", to.join("backup").display()))
         .await
         .ok();
     client.publish("only-in-the-log", "m1").await.unwrap();
     cluster.nodes[0].end(Signal::SIGKILL).await.unwrap();
-    // RocksDB's own log describes the machine that wrote it.
-    std::fs::remove_dir_all(cluster.path("n1/snapshots"))
-        .and_then(|()| std::fs::remove_file(cluster.path("n1/state/1/LOG")))
-        .unwrap();
-    for old in std::fs::read_dir(cluster.path("n1/state/1"))
-        .unwrap()
-        .flatten()
-        .filter(|file| file.file_name().to_string_lossy().starts_with("LOG."))
-    {
-        std::fs::remove_file(old.path()).unwrap();
-    }
-    copy(&cluster.path("n1"), &to.join("data"));
+    keep_directory(&cluster.path("n1"), &to.join("data"));
 }

@@ -2,16 +2,20 @@
 //! from shortly before. Each directory has a log tail that its checkpoint lacks.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use latchq::Signal;
 use latchq_client::api::{DeadFilter, QueueSettings, Rate};
 use latchq_client::{Client, Delivery, Destination, Message, Outcome, Target};
+use latchq_faults::{CRASH_FILE_VARIABLE, CrashPoint};
+use latchq_machine::{JobId, MessageId};
 use latchq_store::FORMAT_VERSION;
 use serde_json::{Value, json};
 
 use crate::backups::restored_from;
-use crate::formats::{YEAR, copy, fixtures};
+use crate::formats::{YEAR, copy, fixtures, keep_directory, open_checkpoint};
 use crate::harness::*;
 use crate::journal::Journal;
 
@@ -115,6 +119,87 @@ async fn every_formats_backup_of_that_cluster_opens_whole() {
     }
 }
 
+/// Dedup ids and jobs end in time, so these are looked at before any node's clock has run.
+#[tokio::test]
+async fn every_formats_dedup_ids_and_running_jobs_are_in_each_directory() {
+    for version in 1..=FORMAT_VERSION {
+        let cluster = planned_from(version);
+        for node in &cluster.nodes {
+            let mut state = open_checkpoint(node);
+            let has = |state: &latchq_store::State, queue| state.lock().machine().queue(queue).is_ok();
+            assert!(
+                has(&state, "early.held") && !has(&state, "late.held"),
+                "the log has no tail"
+            );
+            let end_of_log = state.replay(u64::MAX).await.unwrap_err();
+            assert_eq!(end_of_log.kind(), ErrorKind::UnexpectedEof, "{end_of_log}");
+
+            let replica = state.lock();
+            for (nth, stage) in (1..).zip(STAGES) {
+                let job = replica.machine().job(JobId(nth)).unwrap();
+                assert_eq!((job.messages, job.finished), (1, false), "{stage}");
+                for number in 0..30 {
+                    let original = replica
+                        .machine()
+                        .repeated_by(&format!("{stage}.held"), &format!("id-{number}"));
+                    assert_eq!(original, Ok(Some(MessageId(number + 1))), "{stage}");
+                }
+            }
+        }
+    }
+}
+
+/// Each start gets one step further before it dies, so every state that the upgrade passes through is opened again.
+#[tokio::test]
+async fn directories_of_format_1_that_are_killed_at_each_step_of_their_upgrade_open_whole() {
+    let mut cluster = planned_from(1);
+    let crash_file = cluster.path("crash");
+    for node in &mut cluster.nodes {
+        node.environment.push((CRASH_FILE_VARIABLE, crash_file.clone().into()));
+    }
+    // The log, its mark and the state move. The records of each table are a batch.
+    let steps = [
+        (CrashPoint::UpgradeBegun, 1),
+        (CrashPoint::UpgradeMoved, 3),
+        (CrashPoint::UpgradeConverted, 10),
+    ];
+    for (point, times) in steps {
+        std::fs::write(&crash_file, format!("{point:?}")).unwrap();
+        for node in &mut cluster.nodes {
+            for _ in 0..times {
+                node.start().unwrap();
+                soon(node.exit()).await.unwrap();
+            }
+            assert_eq!(node.output().matches(&format!("crashing at {point:?}")).count(), times);
+        }
+    }
+
+    // Then with the upgrade of the rules in the log, and in no checkpoint.
+    std::fs::write(&crash_file, "").unwrap();
+    cluster.start().await.unwrap();
+    assert_eq!(cluster.client().status().await.unwrap().rules, 2);
+    cluster.kill_all().await;
+    cluster.start().await.unwrap();
+    assert_whole(&cluster, 1).await;
+
+    // And a node that gets the converted state as a snapshot, or the old entries from the log.
+    cluster.nodes[2].end(Signal::SIGKILL).await.unwrap();
+    std::fs::remove_dir_all(&cluster.nodes[2].dir).unwrap();
+    cluster.start().await.unwrap();
+    cluster.nodes[0].end(Signal::SIGKILL).await.unwrap();
+    cluster.nodes.remove(0);
+    assert_whole(&cluster, 1).await;
+}
+
+#[tokio::test]
+async fn a_survivor_of_format_1_is_restored_whole_and_stays_in_its_format() {
+    let cluster = planned_from(1);
+    let survivor = &cluster.nodes[0].dir;
+    let restored = restored_from(survivor, 1).await;
+    assert_eq!(describe(&restored, "late").await, expected(1)["late"]);
+    assert!(cluster.read("n1/identity.json").contains("\"format\": 1") && survivor.join("log").exists());
+}
+
 /// Publishes, settles and holds in every way, in queues whose names start with the stage.
 async fn run_stage(cluster: &Cluster, client: &Client, stage: &str) {
     let [held, settled, follow_ups, redriven, topic, latch] =
@@ -185,33 +270,13 @@ async fn run_stage(cluster: &Cluster, client: &Client, stage: &str) {
         .unwrap();
 }
 
-fn keep_directory(from: &Path, to: &Path) {
-    copy(from, to);
-    // Snapshots are cleared at start-up, and RocksDB's own logs describe the machine that wrote them.
-    let unwanted = ["(", "-name", "LOG*", "-o", "-path", "*/snapshots/*", ")", "-delete"];
-    assert!(
-        std::process::Command::new("find")
-            .arg(to)
-            .args(unwanted)
-            .status()
-            .unwrap()
-            .success()
-    );
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "run it once for each new format version"]
 async fn write_the_current_formats_killed_cluster() {
-    let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "4MiB"]);
-    if let Some(released) = std::env::var_os("LATCHQ_PROGRAM") {
-        cluster
-            .nodes
-            .iter_mut()
-            .for_each(|node| node.program = released.clone().into());
-    }
-    let mut cluster = cluster.started().await;
+    let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "4MiB"]).started().await;
     let client = cluster.client().with_owner("ann");
     let to = killed_cluster(FORMAT_VERSION);
+    assert!(!to.exists(), "remove it first, and only if no release has this format");
     std::fs::create_dir_all(&to).unwrap();
 
     run_stage(&cluster, &client, "early").await;

@@ -24,4 +24,5 @@ mod security;
 mod starting;
 mod traces;
 mod unary;
+mod upgrades;
 mod web;

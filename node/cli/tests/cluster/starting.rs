@@ -57,12 +57,12 @@ async fn a_node_refuses_a_directory_or_a_port_that_is_not_its_to_use() {
         "n1/identity.json",
         cluster
             .read("n1/identity.json")
-            .replace("\"format\": 1", "\"format\": 2"),
+            .replace("\"format\": 2", "\"format\": 3"),
     );
     assert_refuses(
         &cluster,
         &format!("--name n1 --dir n1 {any_ports}"),
-        "has format version 2",
+        "has format version 3",
     )
     .await;
 }

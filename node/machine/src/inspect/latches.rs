@@ -1,8 +1,10 @@
 use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use latchq_faults::Bug;
 
-use crate::{Arming, Hold, Loss, Machine, Refusal, Target, TargetKind, Time};
+use crate::ids::SubscriptionId;
+use crate::{Arming, Hold, Loss, Machine, MessageId, Refusal, Revision, Target, TargetKind, Time, Token};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LatchView {
@@ -30,7 +32,7 @@ pub struct Running {
     pub worker: String,
     pub consumer: String,
     pub queue: String,
-    pub message: u64,
+    pub message: MessageId,
     pub granted: Time,
 }
 
@@ -57,61 +59,58 @@ impl Machine {
         }
     }
 
-    /// Every named latch, and every other latch that is closed.
-    pub fn latches(&self) -> impl Iterator<Item = LatchView> {
-        let listed = self
-            .latches
-            .iter()
-            .filter(|(target, latch)| target.kind == TargetKind::Named || !latch.holds.is_empty());
-        listed.map(|(target, _)| self.latch_view(target))
+    /// The latches that the machine has a record of: those that are named or closed, and those of workers and consumers.
+    pub fn targets_after(&self, after: Option<&Target>) -> impl Iterator<Item = &Target> {
+        let start = after.cloned().map_or(Unbounded, Excluded);
+        self.latches.range((start, Unbounded)).map(|(target, _)| target)
+    }
+
+    /// Whether a list of latches shows it: every named latch, and every other latch that is closed.
+    pub fn is_listed(&self, target: &Target) -> bool {
+        target.kind == TargetKind::Named || self.is_closed(target)
     }
 
     /// The state of the pause that left the history at `revision`. The machine must have reached that revision.
-    pub fn drain(&self, targets: &[Target], hold: &str, revision: u64) -> Drain {
-        let held = |target: &Target| self.hold(target, hold).is_some_and(|hold| hold.revision <= revision);
-        if let Some(target) = targets.iter().find(|target| !held(target)) {
+    pub fn drain(&self, targets: &[Target], hold: &str, revision: Revision) -> Drain {
+        let is_held = |target: &Target| self.hold(target, hold).is_some_and(|hold| hold.revision <= revision);
+        if let Some(target) = targets.iter().find(|target| !is_held(target)) {
             return Drain::HoldLost(target.clone());
         }
-        match self
-            .busy_behind(targets)
-            .into_iter()
-            .map(|id| u64::from(self.subscription(id).live))
-            .sum()
-        {
-            0 => Drain::Ended(
-                self.losses
-                    .iter()
-                    .filter_map(|(_, loss)| loss.behind(targets))
-                    .collect(),
-            ),
-            _ if Bug::EarlyDrain.is_planted() => Drain::Ended(Vec::new()),
-            live => Drain::Waiting(live),
+        let busy = self.busy_behind(targets).into_iter();
+        let live: u64 = busy.map(|id| u64::from(self.subscription(id).live)).sum();
+        if live == 0 {
+            let losses = self.losses.iter().filter_map(|(_, loss)| loss.behind(targets));
+            Drain::Ended(losses.collect())
+        } else if Bug::EarlyDrain.is_planted() {
+            Drain::Ended(Vec::new())
+        } else {
+            Drain::Waiting(live)
         }
     }
 
     /// Some of the live deliveries that the targets gate.
     pub fn running(&self, targets: &[Target], most: usize) -> Vec<Running> {
-        let running = self.busy_behind(targets).into_iter().flat_map(|id| {
-            let declared = &self.subscription(id).declared;
-            let held = self
-                .deliveries
-                .from((id.worker, 0))
-                .take_while(move |((worker, _), _)| *worker == id.worker);
-            held.filter(move |(_, delivery)| delivery.subscription == id.index)
-                .flat_map(move |(_, delivery)| {
-                    delivery.span.singles().map(move |message| Running {
-                        worker: self.workers[&id.worker].name.clone(),
-                        consumer: declared.consumer.clone(),
-                        queue: declared.queue.clone(),
-                        message: message.last,
-                        granted: delivery.granted,
-                    })
-                })
-        });
-        running.take(most).collect()
+        let busy = self.busy_behind(targets).into_iter();
+        busy.flat_map(|id| self.running_in(id)).take(most).collect()
     }
 
-    fn busy_behind(&self, targets: &[Target]) -> BTreeSet<crate::worker::SubscriptionId> {
+    fn running_in(&self, id: SubscriptionId) -> impl Iterator<Item = Running> {
+        let worker = &self.workers[&id.worker].name;
+        let declared = &self.subscription(id).declared;
+        let deliveries = self.held_from(id.worker, Token::MIN).map(|held| held.delivery);
+        let own = deliveries.filter(move |delivery| delivery.subscription == id.index);
+        own.flat_map(move |delivery| {
+            MessageId::each(delivery.span.ids()).map(move |message| Running {
+                worker: worker.clone(),
+                consumer: declared.consumer.clone(),
+                queue: declared.queue.clone(),
+                message,
+                granted: delivery.granted,
+            })
+        })
+    }
+
+    fn busy_behind(&self, targets: &[Target]) -> BTreeSet<SubscriptionId> {
         targets
             .iter()
             .flat_map(|target| self.gated_by(target))

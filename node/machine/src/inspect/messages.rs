@@ -1,5 +1,5 @@
-use crate::backlog::{Place, Span};
-use crate::{DeadFilter, DeadReason, Line, Machine, QueueId, Refusal, Time};
+use crate::queue::{Place, Span};
+use crate::{DeadFilter, DeadReason, Machine, MessageId, MessageState, Options, QueueId, Refusal, Time};
 
 /// How many dead runs one call looks at, so that a search never holds the machine for long.
 const SCAN_RECORDS: usize = 8192;
@@ -8,8 +8,8 @@ const SCAN_RECORDS: usize = 8192;
 #[derive(Clone, Debug, PartialEq)]
 pub struct MessagesView {
     pub queue: QueueId,
-    pub ids: std::ops::Range<u64>,
-    pub line: Line,
+    pub ids: std::ops::Range<MessageId>,
+    pub state: MessageState,
     pub attempts: u16,
     pub losses: u8,
     /// When they are or were due, or when they died.
@@ -22,74 +22,80 @@ pub struct MessagesView {
 pub struct DeadScan {
     pub found: Vec<MessagesView>,
     /// The id to go on after, unless the search is over.
-    pub resume_after: Option<u64>,
+    pub resume_after: Option<MessageId>,
 }
 
 impl Machine {
     /// The first `most` waiting messages: the ready ones in the order of their grants, the delayed, then the keyed.
     pub fn peek(&self, name: &str, most: u64) -> Result<Vec<MessagesView>, Refusal> {
         let queue = self.queue_id(name)?;
-        let line = |line| self.line_from(Place::start(queue, line));
+        let in_state = |state| self.runs_from(Place::start(queue, state));
         let delayed = self.delayed(queue).filter_map(|(_, place)| self.first_from(place));
-        let runs = line(Line::Suspect)
-            .chain(line(Line::Ready))
+        let runs = in_state(MessageState::Suspect)
+            .chain(in_state(MessageState::Ready))
             .chain(delayed)
-            .chain(line(Line::Keyed));
+            .chain(in_state(MessageState::Keyed));
+        let mut views = Vec::new();
         let mut left = most;
-        let views = runs.map_while(|(place, span)| {
-            let count = span.count().min(left);
-            left -= count;
-            (count > 0).then(|| self.messages_view(place, &span.part(0, count)))
-        });
-        Ok(views.collect())
+        for (place, span) in runs {
+            if left == 0 {
+                break;
+            }
+            let shown = span.part(0, span.count().min(left));
+            left -= shown.count();
+            views.push(self.messages_view(place, &shown));
+        }
+        Ok(views)
     }
 
     /// Matching dead letters with ids above `after`, in order, up to the filter's limit.
-    pub fn scan_dead(&self, name: &str, filter: &DeadFilter, after: u64, now: Time) -> Result<DeadScan, Refusal> {
+    pub fn scan_dead(&self, name: &str, filter: &DeadFilter, after: MessageId, now: Time) -> Result<DeadScan, Refusal> {
         let queue = self.queue_id(name)?;
-        let from = after.saturating_add(1).max(filter.id.unwrap_or(0));
-        let through = filter.id.unwrap_or(u64::MAX);
-        let runs = self.line_from(Place {
-            last: from,
-            ..Place::start(queue, Line::Dead)
-        });
-        let (mut found, mut left, mut seen) = (Vec::new(), filter.limit.unwrap_or(u64::MAX), after);
-        for (looked_at, (place, span)) in runs
-            .take_while(|(_, span)| from.max(span.first()) <= through)
-            .enumerate()
-        {
+        let lowest = after.saturating_add(1).max(filter.id.unwrap_or(MessageId::MIN));
+        let highest = filter.id.unwrap_or(MessageId::MAX);
+        let runs = self.runs_from(Place::start(queue, MessageState::Dead).with_last(lowest));
+
+        let mut scan = DeadScan {
+            found: Vec::new(),
+            resume_after: None,
+        };
+        let mut left = filter.limit.unwrap_or(u64::MAX);
+        let mut seen = after;
+        for (looked_at, (place, span)) in runs.enumerate() {
+            let first = span.first().max(lowest);
+            if first > highest {
+                break;
+            }
             if left == 0 || looked_at == SCAN_RECORDS {
-                return Ok(DeadScan {
-                    found,
-                    resume_after: Some(seen),
-                });
+                scan.resume_after = Some(seen);
+                break;
             }
             seen = span.last;
-            if self.dead_matches(queue, &span, filter, now.max(self.now())) {
-                let first = from.max(span.first());
-                let whole = span.last.min(through) + 1 - first;
-                let part = span.part(first - span.first(), whole.min(left));
-                left -= part.count();
-                found.push(self.messages_view(place, &part));
-                if part.count() < whole {
-                    return Ok(DeadScan {
-                        found,
-                        resume_after: Some(part.last),
-                    });
-                }
+            if !self.dead_matches(queue, &span, filter, now.max(self.now())) {
+                continue;
+            }
+            let matching = span.last.min(highest) + 1 - first;
+            let shown = span.part(first - span.first(), matching.min(left));
+            left -= shown.count();
+            scan.found.push(self.messages_view(place, &shown));
+            if shown.count() < matching {
+                scan.resume_after = Some(shown.last);
+                break;
             }
         }
-        Ok(DeadScan {
-            found,
-            resume_after: None,
-        })
+        Ok(scan)
+    }
+
+    /// The message that one with this dedup id would repeat, if it were published now.
+    pub fn repeated_by(&self, queue: &str, dedup_id: &str) -> Result<Option<MessageId>, Refusal> {
+        Ok(self.original(self.queue_id(queue)?, Options::hash_dedup_id(dedup_id)))
     }
 
     fn messages_view(&self, place: Place, span: &Span) -> MessagesView {
         MessagesView {
             queue: place.queue,
-            ids: span.first()..span.last + 1,
-            line: place.line,
+            ids: span.ids(),
+            state: place.state,
             attempts: span.run.attempts,
             losses: span.run.losses,
             since: span.run.since,

@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
-use crate::backlog::Place;
-use crate::queue::Queue;
-use crate::worker::SubscriptionId;
+use crate::ids::SubscriptionId;
+use crate::queue::Place;
 use crate::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,48 +60,34 @@ impl Machine {
     }
 
     /// The queues whose names follow `after`, in order.
+    pub fn queue_names_after(&self, after: &str) -> impl Iterator<Item = (&str, QueueId)> {
+        let later = self.index.queue_ids.range((Excluded(after.to_owned()), Unbounded));
+        later.map(|(name, id)| (name.as_str(), *id))
+    }
+
+    /// Like [`Self::queue_names_after`], with all that there is to say of each.
     pub fn queues_after(&self, after: &str) -> impl Iterator<Item = QueueView> {
-        let later = (std::ops::Bound::Excluded(after.to_owned()), std::ops::Bound::Unbounded);
-        self.index.queue_ids.range(later).map(|(_, id)| self.queue_view(*id))
+        self.queue_names_after(after).map(|(_, id)| self.queue_view(id))
     }
 
-    pub fn queue_counts(&self) -> impl Iterator<Item = (QueueId, &str, QueueCounts)> {
-        self.queues
-            .iter()
-            .filter(|(_, queue)| !queue.deleted)
-            .map(|(id, queue)| {
-                let Queue {
-                    in_flight,
-                    bytes,
-                    published,
-                    done,
-                    ..
-                } = *queue;
-                let (ready, delayed, dead) = (queue.ready(), queue.count(Line::Delayed), queue.count(Line::Dead));
-                (
-                    *id,
-                    queue.name.as_str(),
-                    QueueCounts {
-                        ready,
-                        in_flight,
-                        delayed,
-                        dead,
-                        bytes,
-                        published,
-                        done,
-                    },
-                )
-            })
+    /// Of a queue that exists.
+    pub fn queue_counts(&self, id: QueueId) -> QueueCounts {
+        let queue = &self.queues[&id];
+        QueueCounts {
+            ready: queue.ready(),
+            in_flight: queue.in_flight,
+            delayed: queue.count(MessageState::Delayed),
+            dead: queue.count(MessageState::Dead),
+            bytes: queue.bytes,
+            published: queue.published,
+            done: queue.done,
+        }
     }
 
-    /// Each topic with its queues.
-    pub fn topics(&self) -> impl Iterator<Item = (String, Vec<String>)> {
-        (self.topics.iter()).map(|(topic, queues)| {
-            (
-                topic.clone(),
-                queues.iter().map(|id| self.queues[id].name.clone()).collect(),
-            )
-        })
+    /// The topics whose names follow `after`, in order, each with its queues.
+    pub fn topics_after(&self, after: &str) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
+        let later = self.topics.range((Excluded(after.to_owned()), Unbounded));
+        later.map(|(topic, queues)| (topic.as_str(), queues.iter().map(|id| self.queues[id].name.as_str())))
     }
 
     pub fn job(&self, id: JobId) -> Option<JobProgress> {
@@ -111,84 +97,60 @@ impl Machine {
     fn queue_view(&self, id: QueueId) -> QueueView {
         let queue = &self.queues[&id];
         let subscriptions: Vec<_> = self.gated_by(&Target::queue(&queue.name)).collect();
-        let mut consumers = BTreeMap::<&str, Vec<SubscriptionId>>::new();
-        for id in &subscriptions {
-            consumers
-                .entry(&self.subscription(*id).declared.consumer)
-                .or_default()
-                .push(*id);
-        }
-        let consumers = consumers.into_iter().map(|(name, subscriptions)| ConsumerView {
-            name: name.to_owned(),
-            workers: subscriptions
-                .iter()
-                .map(|id| self.workers[&id.worker].name.clone())
-                .collect(),
-            in_flight: subscriptions
-                .iter()
-                .map(|id| u64::from(self.subscription(*id).live))
-                .sum(),
-            blocked_by: self.blockers(id, &subscriptions),
-        });
+        let oldest = [MessageState::Suspect, MessageState::Ready].map(|state| self.oldest_in(id, state));
         QueueView {
             name: queue.name.clone(),
             settings: queue.settings.clone(),
             ready: queue.ready(),
-            behind_key: queue.count(Line::Keyed),
-            delayed: queue.count(Line::Delayed),
+            behind_key: queue.count(MessageState::Keyed),
+            delayed: queue.count(MessageState::Delayed),
             in_flight: queue.in_flight,
-            dead: queue.count(Line::Dead),
+            dead: queue.count(MessageState::Dead),
             bytes: queue.bytes,
             published: queue.published,
             done: queue.done,
-            oldest: [Line::Suspect, Line::Ready]
-                .into_iter()
-                .filter_map(|line| self.oldest_in(id, line))
-                .min(),
+            oldest: oldest.into_iter().flatten().min(),
             blocked_by: self.blockers(id, &subscriptions),
-            consumers: consumers.collect(),
+            consumers: self.consumer_views(id, &subscriptions),
         }
     }
 
-    /// Looks at the first message of each priority.
-    fn oldest_in(&self, queue: QueueId, line: Line) -> Option<Time> {
-        let heads = std::iter::successors(self.first_from(Place::start(queue, line)), |(place, _)| {
-            self.first_from(Place {
-                rank: place.rank + 1,
-                last: 0,
-                ..*place
-            })
+    fn consumer_views(&self, queue: QueueId, subscriptions: &[SubscriptionId]) -> Vec<ConsumerView> {
+        let mut by_consumer = BTreeMap::<&str, Vec<SubscriptionId>>::new();
+        for id in subscriptions {
+            let consumer = &self.subscription(*id).declared.consumer;
+            by_consumer.entry(consumer).or_default().push(*id);
+        }
+        let views = by_consumer.into_iter().map(|(name, ids)| ConsumerView {
+            name: name.to_owned(),
+            workers: ids.iter().map(|id| self.workers[&id.worker].name.clone()).collect(),
+            in_flight: ids.iter().map(|id| u64::from(self.subscription(*id).live)).sum(),
+            blocked_by: self.blockers(queue, &ids),
         });
-        heads.map(|(_, span)| span.run.since).min()
+        views.collect()
+    }
+
+    /// Looks at the first message of each priority.
+    fn oldest_in(&self, queue: QueueId, state: MessageState) -> Option<Time> {
+        let start = Place::start(queue, state);
+        let firsts = std::iter::successors(self.first_from(start), |(place, _)| {
+            let rank = place.rank + 1;
+            self.first_from(Place { rank, ..start })
+        });
+        firsts.map(|(_, span)| span.run.since).min()
     }
 
     /// Why none of these subscriptions of a queue would be granted a message.
     fn blockers(&self, id: QueueId, subscriptions: &[SubscriptionId]) -> Vec<Blocker> {
         let queue = &self.queues[&id];
-        let attached: Vec<_> = subscriptions
-            .iter()
-            .filter(|id| self.workers[&id.worker].attached)
-            .collect();
-        let open: Vec<_> = attached
-            .iter()
-            .filter(|id| self.subscription(***id).closed_gates == 0)
-            .collect();
+        let mut attached = subscriptions.to_vec();
+        attached.retain(|id| self.workers[&id.worker].attached);
+        let mut open = attached.clone();
+        open.retain(|id| self.subscription(*id).closed_gates == 0);
+
         let mut blockers = Vec::new();
         if open.is_empty() {
-            let theirs = attached
-                .iter()
-                .flat_map(|id| self.subscription(**id).declared.gates(&self.workers[&id.worker].name));
-            for target in theirs
-                .chain([Target::CLUSTER, Target::queue(&queue.name)])
-                .collect::<BTreeSet<_>>()
-            {
-                let holds = self.holds(&target).map(|(name, hold)| (name.clone(), hold.clone()));
-                blockers.extend(holds.map(|(name, hold)| Blocker::Hold {
-                    target: target.clone(),
-                    name,
-                    hold,
-                }));
-            }
+            blockers = self.blocking_holds(&queue.name, &attached);
         }
         if attached.is_empty() {
             blockers.push(Blocker::NoWorker);
@@ -197,16 +159,32 @@ impl Machine {
             blockers.push(Blocker::Purge);
         }
         if queue.ready() > 0 && !open.is_empty() {
-            if queue
-                .settings
-                .max_in_flight
-                .is_some_and(|max| queue.in_flight >= max.get().into())
-            {
+            let max_in_flight = queue.settings.max_in_flight;
+            if max_in_flight.is_some_and(|max| queue.in_flight >= max.get().into()) {
                 blockers.push(Blocker::MaxInFlight);
-            } else if !open.iter().any(|id| self.has_room(***id)) {
+            } else if !open.iter().any(|id| self.has_room(*id)) {
                 blockers.push(Blocker::PoolFull);
             } else if self.allowance(id) == 0 {
                 blockers.push(Blocker::Rate);
+            }
+        }
+        blockers
+    }
+
+    /// The holds on the cluster, on a queue, and on any other gate of these subscriptions.
+    fn blocking_holds(&self, queue: &str, subscriptions: &[SubscriptionId]) -> Vec<Blocker> {
+        let mut gates = BTreeSet::from([Target::CLUSTER, Target::queue(queue)]);
+        for id in subscriptions {
+            gates.extend(self.subscription(*id).declared.gates(&self.workers[&id.worker].name));
+        }
+        let mut blockers = Vec::new();
+        for target in gates {
+            for (name, hold) in self.holds(&target) {
+                blockers.push(Blocker::Hold {
+                    target: target.clone(),
+                    name: name.clone(),
+                    hold: hold.clone(),
+                });
             }
         }
         blockers

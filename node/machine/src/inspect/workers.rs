@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use latchq_faults::Bug;
 
-use crate::{Machine, PoolLimits, PoolOverride, PoolStats, QueueId, Refusal, Subscribe, WorkerId};
+use crate::{
+    Epoch, Machine, MessageId, PoolConfig, PoolLimits, PoolOverride, QueueId, Refusal, Subscribe, Token, WorkerId,
+};
 
 /// What a worker's sender reads: the state of its gates, and its live deliveries above a cursor.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,8 +18,8 @@ pub struct Outbox {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Gate {
     pub closed: bool,
-    /// The number of the last recall that is applied.
-    pub epoch: u64,
+    /// That of the last recall that is applied.
+    pub epoch: Epoch,
 }
 
 /// Live deliveries with consecutive tokens and ids.
@@ -25,8 +27,8 @@ pub struct Gate {
 pub struct Grant {
     pub subscription: u16,
     pub queue: QueueId,
-    pub first_token: u64,
-    pub ids: std::ops::Range<u64>,
+    pub first_token: Token,
+    pub ids: std::ops::Range<MessageId>,
     /// From 1.
     pub attempt: u32,
 }
@@ -40,7 +42,17 @@ pub struct WorkerView {
     /// Whether each subscription's latches are all open.
     pub open: Vec<bool>,
     pub overrides: Vec<(Option<String>, PoolOverride)>,
-    pub stats: Option<PoolStats>,
+    /// `None` until it has reported it.
+    pub pool: Option<PoolConfig>,
+}
+
+/// A worker's hold on its deliveries, which the leader ends if it is not renewed.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    pub worker: WorkerId,
+    /// The entry that last renewed it.
+    pub renewal: u64,
+    pub length: Duration,
 }
 
 impl WorkerView {
@@ -49,74 +61,80 @@ impl WorkerView {
         self.overrides.iter().find(|(of, _)| of.as_deref() == consumer)
     }
 
+    /// The max that a subscription's handler was started with. One that was given none takes its pool's.
+    pub fn own_max(&self, subscription: usize) -> Option<u32> {
+        let max = self.pool.as_ref()?.handlers.get(subscription)?.max;
+        // That is how a worker says that it has none.
+        (max != latchq_limits::MAX_POOL_SIZE).then_some(max)
+    }
+
     /// The limits in force for a subscription, or with none for the pool. `None` until the worker has reported.
     pub fn limits(&self, subscription: Option<usize>) -> Option<PoolLimits> {
         let in_force = |consumer, own| self.override_of(consumer).map_or(own, |(_, set)| set.over(own));
-        let stats = self.stats.as_ref()?;
-        let pool = in_force(None, stats.pool.configured);
+        let config = self.pool.as_ref()?;
+        let pool = in_force(None, config.pool);
         let Some(index) = subscription else { return Some(pool) };
-        let own = stats.handlers.get(index)?.configured;
-        let max = own.own_max().unwrap_or(pool.max);
-        Some(in_force(
-            Some(&self.subscriptions.get(index)?.consumer),
-            PoolLimits {
-                min: own.min,
-                max,
-                ..pool
-            },
-        ))
+        let own = PoolLimits {
+            min: config.handlers.get(index)?.min,
+            max: self.own_max(index).unwrap_or(pool.max),
+            idle_timeout: pool.idle_timeout,
+        };
+        Some(in_force(Some(&self.subscriptions.get(index)?.consumer), own))
     }
 }
 
 impl Machine {
     /// Reads grants above the token `after`, about `most_bytes` of them and at least one.
-    pub fn outbox(&self, id: WorkerId, attachment: u64, after: u64, most_bytes: u64) -> Result<Outbox, Refusal> {
+    pub fn outbox(&self, id: WorkerId, attachment: u64, after: Token, most_bytes: u64) -> Result<Outbox, Refusal> {
         let worker = self.workers.get(&id).ok_or(Refusal::WorkerGone)?;
         if worker.attachment != attachment || !worker.attached {
             return Err(Refusal::StaleAttachment);
         }
-        let mut bytes_left = most_bytes;
-        let held = self
-            .deliveries
-            .from((id, after.saturating_add(1)))
-            .take_while(|((holder, _), _)| *holder == id);
-        let grants = held.map_while(|((_, last_token), delivery)| {
-            let (unsent, bytes_each) = (
-                delivery.span.count().min(last_token - after),
-                u64::from(delivery.typical_bytes.max(1)),
-            );
-            let count = unsent.min(bytes_left.div_ceil(bytes_each));
-            bytes_left = bytes_left.saturating_sub(count * bytes_each);
-            let first_id = delivery.span.last + 1 - unsent;
-            (count > 0).then(|| Grant {
-                subscription: delivery.subscription,
-                queue: delivery.queue,
-                first_token: last_token + 1 - unsent,
-                ids: first_id..first_id + count,
-                attempt: u32::from(delivery.span.run.attempts) + 1,
-            })
-        });
-        let gates = (worker.subscriptions.iter()).map(|it| Gate {
-            closed: it.closed_gates > 0 && !Bug::GrantPastLatch.is_planted(),
-            epoch: it.epoch,
+        let gates = worker.subscriptions.iter().map(|subscription| Gate {
+            closed: subscription.closed_gates > 0 && !Bug::GrantPastLatch.is_planted(),
+            epoch: subscription.epoch,
         });
         Ok(Outbox {
-            grants: grants.collect(),
             gates: gates.collect(),
             overrides: self.overrides_of(&worker.name),
+            grants: self.grants_from(id, after.saturating_add(1), most_bytes),
         })
     }
 
-    pub fn is_live(&self, worker: WorkerId, token: u64) -> bool {
-        (self.deliveries.ceiling((worker, token)))
-            .is_some_and(|((holder, last), delivery)| holder == worker && last - token < delivery.span.count())
+    fn grants_from(&self, worker: WorkerId, first_unsent: Token, most_bytes: u64) -> Vec<Grant> {
+        let mut grants = Vec::new();
+        let mut bytes_left = most_bytes;
+        for held in self.held_from(worker, first_unsent) {
+            if bytes_left == 0 {
+                break;
+            }
+            let bytes_each = u64::from(held.delivery.typical_bytes.max(1));
+            let first_token = held.tokens.start.max(first_unsent);
+            let count = (held.tokens.end - first_token).min(bytes_left.div_ceil(bytes_each));
+            bytes_left = bytes_left.saturating_sub(count * bytes_each);
+            let span = held.span_of(&(first_token..first_token + count));
+            grants.push(Grant {
+                subscription: held.delivery.subscription,
+                queue: held.delivery.queue,
+                first_token,
+                ids: span.ids(),
+                attempt: u32::from(span.run.attempts) + 1,
+            });
+        }
+        grants
     }
 
-    /// Each worker with its last renewal and the length of its lease.
-    pub fn leases(&self) -> impl Iterator<Item = (WorkerId, u64, Duration)> {
-        self.workers
-            .iter()
-            .map(|(id, worker)| (*id, worker.renewal, worker.lease))
+    /// One for each worker.
+    pub fn leases(&self) -> impl Iterator<Item = Lease> {
+        self.workers.iter().map(|(id, worker)| Lease {
+            worker: *id,
+            renewal: worker.renewal,
+            length: worker.lease,
+        })
+    }
+
+    pub fn is_registered(&self, worker: WorkerId) -> bool {
+        self.workers.get(&worker).is_some()
     }
 
     /// The workers that have a pool.
@@ -126,32 +144,16 @@ impl Machine {
 
     /// `None` unless it is registered and has a pool.
     pub fn worker(&self, id: WorkerId) -> Option<WorkerView> {
-        self.workers
-            .get(&id)
-            .filter(|worker| !worker.receives_once)
-            .map(|worker| WorkerView {
-                id,
-                name: worker.name.clone(),
-                attached: worker.attached,
-                subscriptions: worker
-                    .subscriptions
-                    .iter()
-                    .map(|subscription| subscription.declared.clone())
-                    .collect(),
-                open: worker
-                    .subscriptions
-                    .iter()
-                    .map(|subscription| subscription.closed_gates == 0)
-                    .collect(),
-                overrides: self.overrides_of(&worker.name),
-                stats: worker.stats.clone(),
-            })
-    }
-
-    /// Each worker's last report on its pool.
-    pub fn pool_stats(&self) -> impl Iterator<Item = (WorkerId, &PoolStats)> {
-        self.workers
-            .iter()
-            .filter_map(|(id, worker)| Some((*id, worker.stats.as_ref()?)))
+        let worker = self.workers.get(&id).filter(|worker| !worker.receives_once)?;
+        let subscriptions = || worker.subscriptions.iter();
+        Some(WorkerView {
+            id,
+            name: worker.name.clone(),
+            attached: worker.attached,
+            subscriptions: subscriptions().map(|each| each.declared.clone()).collect(),
+            open: subscriptions().map(|each| each.closed_gates == 0).collect(),
+            overrides: self.overrides_of(&worker.name),
+            pool: worker.pool.clone(),
+        })
     }
 }

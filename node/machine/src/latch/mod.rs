@@ -4,35 +4,69 @@
 
 mod history;
 mod start;
-mod target;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use history::{Event, EventKind};
-use latchq_limits as limits;
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 pub use start::Arming;
-pub use target::{Target, TargetKind};
 
+use crate::ids::SubscriptionId;
 use crate::timer::Timer;
-use crate::{Machine, Pause, Refusal, Time};
+use crate::{Counted, Machine, Refusal, Revision, Target, TargetKind, Time};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
 pub(crate) struct Latch {
+    #[n(0)]
     pub holds: BTreeMap<String, Hold>,
+    #[n(1)]
     pub arming: Arming,
     /// When a consumer's or worker's latch was left with no hold and no subscription.
-    departed: Option<Time>,
+    #[n(2)]
+    pub departed: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[cbor(map)]
 pub struct Hold {
+    #[n(0)]
     pub owner: String,
+    #[n(1)]
     pub reason: String,
+    #[n(2)]
     pub since: Time,
+    #[n(3)]
     pub expires: Option<Time>,
     /// The event that took it. It tells this hold from a later one with the same name.
-    pub revision: u64,
+    #[n(4)]
+    pub revision: Revision,
+}
+
+/// Takes one hold on each of the targets.
+#[derive(Clone, Debug, Encode, Decode)]
+#[cbor(map)]
+pub struct Pause {
+    #[n(0)]
+    pub targets: Vec<Target>,
+    #[n(1)]
+    pub hold: String,
+    #[n(2)]
+    pub owner: String,
+    #[n(3)]
+    pub reason: String,
+    #[n(4)]
+    pub lasts: Option<Duration>,
+    /// Only extend the hold, and refuse if it is gone.
+    #[n(5)]
+    pub renew: bool,
+}
+
+/// One of a subscription's latches has closed or opened, and the subscription has yet to be told.
+pub(crate) struct Swing {
+    pub subscription: SubscriptionId,
+    pub closed: bool,
 }
 
 impl Machine {
@@ -62,14 +96,9 @@ impl Machine {
         }
     }
 
-    pub(crate) fn check_unused(&self, target: &Target) -> Result<(), Refusal> {
-        match self.gated_by(target).next() {
-            Some(user) => Err(Refusal::InUse {
-                target: target.clone(),
-                worker: self.workers[&user.worker].name.clone(),
-            }),
-            None => Ok(()),
-        }
+    /// The subscriptions that wait while this latch is closed.
+    pub(crate) fn gated_by(&self, target: &Target) -> impl Iterator<Item = SubscriptionId> {
+        self.index.gated.get(target).into_iter().flatten().copied()
     }
 
     pub(crate) fn pause(&mut self, pause: Pause) -> Result<(), Refusal> {
@@ -88,19 +117,14 @@ impl Machine {
                     hold: pause.hold,
                 });
             }
-            Refusal::check_room(
-                "holds on one latch",
-                self.holds(target).count() + usize::from(!held),
-                limits::MAX_HOLDS,
-            )?;
+            let holds = self.holds(target).count() + usize::from(!held);
+            Refusal::check_room(Counted::Holds, holds, self.limits().holds)?;
         }
         let expires = pause.lasts.map(|lasts| self.now() + lasts);
         for target in &pause.targets {
             if pause.renew {
-                self.latches[target]
-                    .holds
-                    .entry(pause.hold.clone())
-                    .and_modify(|hold| hold.expires = expires);
+                let hold = self.latches[target].holds.get_mut(&pause.hold);
+                hold.expect("checked above").expires = expires;
                 self.latch_changed(target, true);
             } else {
                 self.take_hold(target, &pause.hold, &pause.owner, &pause.reason, expires);
@@ -117,15 +141,15 @@ impl Machine {
                 let held_by = self.holds(target).map(|(name, _)| name.clone()).collect();
                 return Err(Refusal::NoSuchHold {
                     target: target.clone(),
-                    wanted: holds.join(" or "),
+                    wanted: holds.to_vec(),
                     held_by,
                 });
             }
         }
         for target in targets {
-            holds
-                .iter()
-                .for_each(|hold| self.release(target, hold, EventKind::Released, by));
+            for hold in holds {
+                self.release(target, hold, EventKind::Released, by);
+            }
         }
         Ok(())
     }
@@ -157,14 +181,15 @@ impl Machine {
         }
     }
 
+    /// Returns how many expired.
     pub(crate) fn expire_holds(&mut self, target: &Target) -> usize {
         let expired = self
             .holds(target)
             .filter(|(_, hold)| hold.expires.is_some_and(|at| at <= self.now()));
         let expired: Vec<_> = expired.map(|(name, _)| name.clone()).collect();
-        expired
-            .iter()
-            .for_each(|name| self.release(target, name, EventKind::Expired, "timer"));
+        for name in &expired {
+            self.release(target, name, EventKind::Expired, "timer");
+        }
         expired.len()
     }
 
@@ -179,8 +204,11 @@ impl Machine {
     fn latch_changed(&mut self, target: &Target, was_closed: bool) {
         let expires = self.holds(target).filter_map(|(_, hold)| hold.expires).min();
         self.set_timer(Timer::Latch(target.clone()), expires);
-        if self.is_closed(target) != was_closed {
-            self.swing_gates(target, !was_closed);
+        let closed = self.is_closed(target);
+        if closed != was_closed {
+            for &subscription in self.index.gated.get(target).into_iter().flatten() {
+                self.swings.push(Swing { subscription, closed });
+            }
             self.review_latch(target);
         }
     }
@@ -191,27 +219,33 @@ impl Machine {
             TargetKind::Named => {}
             TargetKind::Cluster | TargetKind::Queue if self.is_closed(target) => {}
             TargetKind::Cluster | TargetKind::Queue => drop(self.latches.remove(target)),
-            // One that has just gone may be paused, to keep it from starting again.
-            TargetKind::Consumer | TargetKind::Worker => {
-                let departed = (!self.is_closed(target) && self.gated_by(target).next().is_none()).then(|| self.now());
-                if let Some(before) = std::mem::replace(&mut self.ensure_latch(target).departed, departed) {
-                    self.index.departed.remove(&(before, target.clone()));
-                }
-                self.index.departed.extend(departed.map(|at| (at, target.clone())));
-                if self.index.departed.len() > limits::MAX_DEPARTED_NAMES {
-                    let (_, oldest) = self.index.departed.pop_first().expect("it is full");
-                    self.latches.remove(&oldest);
-                }
-            }
+            TargetKind::Consumer | TargetKind::Worker => self.review_departure(target),
+        }
+    }
+
+    /// A consumer or a worker that has just gone stays known, so that a pause can keep it from starting again.
+    fn review_departure(&mut self, target: &Target) {
+        let now = self.now();
+        let has_departed = !self.is_closed(target) && self.gated_by(target).next().is_none();
+        if let Some(earlier) = self.ensure_latch(target).departed.take() {
+            self.index.departed.remove(&(earlier, target.clone()));
+        }
+        if has_departed {
+            self.latches[target].departed = Some(now);
+            self.index.departed.insert((now, target.clone()));
+        }
+        if self.index.departed.len() > self.limits().departed_names {
+            let (_, oldest) = self.index.departed.pop_first().expect("it is full");
+            self.latches.remove(&oldest);
         }
     }
 
     pub(crate) fn index_latches(&mut self) {
         for (target, latch) in self.latches.iter() {
             self.index.named_latches += usize::from(target.kind == TargetKind::Named);
-            self.index
-                .departed
-                .extend(latch.departed.map(|at| (at, target.clone())));
+            if let Some(at) = latch.departed {
+                self.index.departed.insert((at, target.clone()));
+            }
         }
     }
 }

@@ -3,25 +3,28 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use latchq_limits as limits;
-use serde::{Deserialize, Serialize};
+use minicbor::{Decode, Encode};
 
 use crate::timer::Timer;
-use crate::{EventKind, Machine, Refusal, Target, TargetKind};
+use crate::{Counted, EventKind, Machine, Refusal, Target, TargetKind};
 
 const START: &str = "start";
 
 /// The holds that a named latch starts with, and takes again on a reset.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+#[cbor(map)]
 pub struct Arming {
     /// A hold for each. With none, there is one hold called `start`.
+    #[n(0)]
     pub parties: BTreeSet<String>,
+    #[n(1)]
     pub open_after: Option<Duration>,
 }
 
 impl Machine {
     pub(crate) fn found(&mut self, start_paused: bool) {
-        if !std::mem::replace(&mut self.totals.founded, true) && start_paused {
+        let was_founded = std::mem::replace(&mut self.totals.founded, true);
+        if start_paused && !was_founded {
             self.take_hold(&Target::CLUSTER, START, "latchq", "the cluster started paused", None);
         }
     }
@@ -43,9 +46,9 @@ impl Machine {
             .filter(|name| self.latches.get(&Target::named(name)).is_none())
             .count();
         Refusal::check_room(
-            "named latches",
+            Counted::NamedLatches,
             self.index.named_latches + new,
-            limits::MAX_NAMED_LATCHES,
+            self.limits().named_latches,
         )
     }
 
@@ -133,10 +136,10 @@ impl Machine {
         Ok(())
     }
 
+    /// The caller has checked that no subscription waits on it.
     pub(crate) fn delete_latch(&mut self, name: &str, by: &str) -> Result<(), Refusal> {
         let target = Target::named(name);
         self.check_known(&target)?;
-        self.check_unused(&target)?;
         self.latches.remove(&target);
         self.index.named_latches -= 1;
         self.record(&target, EventKind::Deleted, "", by, "");

@@ -2,11 +2,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use minicbor::Encode;
 
-use super::{Emit, Stored, Value, decode, encode};
+use super::{Emit, Stored, Value};
 use crate::Fault;
+use crate::encoding::{DecodeOwned, decode, encode};
 
 const PAGE_ITEMS: usize = 64;
 /// Pages grow by this much, where doubling would waste up to half of millions of records.
@@ -33,6 +33,14 @@ struct Page<K, V> {
 }
 
 impl<K: Ord + Copy, V: Clone> Page<K, V> {
+    fn unstored(items: VecDeque<(K, V)>) -> Self {
+        Page {
+            items: Arc::new(items),
+            id: None,
+            changed: true,
+        }
+    }
+
     fn find(&self, key: &K) -> Result<usize, usize> {
         // Queues mostly work at the two ends.
         match (self.items.front(), self.items.back()) {
@@ -94,32 +102,19 @@ impl<K: Ord + Copy, V: Clone> Paged<K, V> {
         self.len += 1;
         if items.len() == PAGE_ITEMS + GROWTH_ITEMS {
             // Appends leave full pages behind them.
-            let upper = items.split_off(if at + 1 == items.len() {
-                PAGE_ITEMS
-            } else {
-                PAGE_ITEMS / 2
-            });
+            let was_appended = at + 1 == items.len();
+            let staying = if was_appended { PAGE_ITEMS } else { PAGE_ITEMS / 2 };
+            let upper = items.split_off(staying);
             items.shrink_to_fit();
-            self.add_page(
-                upper[0].0,
-                Page {
-                    items: upper.into(),
-                    id: None,
-                    changed: true,
-                },
-            );
+            let (upper_bound, _) = upper[0];
+            self.add_page(upper_bound, Page::unstored(upper));
         }
     }
 
     fn lower_first_bound(&mut self, bound: K) {
-        let (old_bound, page) = self.pages.pop_first().unwrap_or((
-            bound,
-            Page {
-                items: Arc::default(),
-                id: None,
-                changed: true,
-            },
-        ));
+        let Some((old_bound, page)) = self.pages.pop_first() else {
+            return self.add_page(bound, Page::unstored(VecDeque::new()));
+        };
         self.changed_bounds.remove(&old_bound);
         self.add_page(bound, Page { changed: true, ..page });
     }
@@ -158,7 +153,11 @@ impl<K: Ord + Copy, V: Clone> Paged<K, V> {
     /// The last item at or before `key`.
     pub fn floor(&self, key: K) -> Option<(K, &V)> {
         self.pages.range(..=key).rev().find_map(|(_, page)| {
-            let (key, value) = &page.items[page.find(&key).map_or_else(|at| at.checked_sub(1), Some)?];
+            let at = match page.find(&key) {
+                Ok(at) => at,
+                Err(after) => after.checked_sub(1)?,
+            };
+            let (key, value) = &page.items[at];
             Some((*key, value))
         })
     }
@@ -191,8 +190,8 @@ impl<K: Ord + Copy, V: Clone> Paged<K, V> {
 
 impl<K, V> Stored for Paged<K, V>
 where
-    K: Ord + Copy + Serialize + DeserializeOwned + Send + Sync + 'static,
-    V: Serialize + DeserializeOwned + Send + Sync + 'static,
+    K: Ord + Copy + Encode<()> + DecodeOwned + Send + Sync + 'static,
+    V: Encode<()> + DecodeOwned + Send + Sync + 'static,
 {
     fn take_changes(&mut self, emit: Emit<'_>) {
         for id in self.dropped_page_ids.drain(..) {
@@ -206,15 +205,14 @@ where
                 self.next_page_id
             });
             let items = page.items.clone();
-            emit(encode(&id), Some(Value::later(move || encode(&items))));
+            emit(encode(&id), Some(Value::later(move || encode(&*items))));
         }
     }
 
     fn each_item(&self, show: &mut dyn FnMut(&[u8])) {
-        self.pages
-            .values()
-            .flat_map(|page| page.items.iter())
-            .for_each(|item| show(&encode(item)));
+        for item in self.pages.values().flat_map(|page| page.items.iter()) {
+            show(&encode(item));
+        }
     }
 
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
@@ -254,7 +252,9 @@ mod tests {
                         paged.take_changes(&mut |key, value| drop(disk.insert(key, value.map(Value::encode))));
                         paged = Paged::default();
                         for (key, value) in &disk {
-                            value.iter().for_each(|value| paged.load(key, value).unwrap());
+                            if let Some(value) = value {
+                                paged.load(key, value).unwrap();
+                            }
                         }
                     }
                     1 => for key in key..key + 100 {

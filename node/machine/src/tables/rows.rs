@@ -2,12 +2,12 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::ops::{Index, IndexMut, RangeBounds};
 
+use minicbor::Encode;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::{Emit, Stored, Value, decode, encode};
+use super::{Emit, Stored, Value};
 use crate::Fault;
+use crate::encoding::{DecodeOwned, decode, encode};
 
 /// A map that stores each row as a record of its own. It suits rows that are large or few.
 pub(crate) struct Rows<K, V> {
@@ -86,7 +86,7 @@ impl<K: Ord + Hash + Clone, V> IndexMut<&K> for Rows<K, V> {
     }
 }
 
-impl<K: Ord + Hash + Clone + Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Stored for Rows<K, V> {
+impl<K: Ord + Hash + Clone + Encode<()> + DecodeOwned, V: Encode<()> + DecodeOwned> Stored for Rows<K, V> {
     fn take_changes(&mut self, emit: Emit<'_>) {
         for key in std::mem::take(&mut self.changed) {
             let value = self.rows.get_mut(&key).map(|row| {
@@ -99,7 +99,9 @@ impl<K: Ord + Hash + Clone + Serialize + DeserializeOwned, V: Serialize + Deseri
     }
 
     fn each_item(&self, show: &mut dyn FnMut(&[u8])) {
-        self.iter().for_each(|item| show(&encode(&item)));
+        for item in self.iter() {
+            show(&encode(&item));
+        }
     }
 
     fn load(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {

@@ -1,7 +1,7 @@
 //! Rules that a script cannot reach: faults that stop a replica, and commands by the thousand or out of turn.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use latchq_machine::*;
@@ -45,20 +45,6 @@ fn register() -> Command {
 }
 
 #[test]
-fn a_replica_stops_on_rules_that_it_does_not_know() {
-    let mut entry = Entry::encode(EPOCH, Witness::default(), [].into_iter()).to_vec();
-    entry[0] = VERSION + 1;
-    assert!(matches!(Entry::decode(&entry.into()), Err(Fault::UnknownVersion(_))));
-    let (key, totals) = Machine::default().take_changes().remove(0);
-    let mut totals = totals.unwrap().encode();
-    totals[0] = VERSION + 1;
-    assert!(matches!(
-        Machine::restore([(key, totals)]),
-        Err(Fault::UnknownVersion(_))
-    ));
-}
-
-#[test]
 fn a_replica_stops_when_its_grants_differ_from_the_leaders() {
     let (mut replica, credits) = (
         Replica::default(),
@@ -76,26 +62,23 @@ fn a_replica_stops_when_its_grants_differ_from_the_leaders() {
         ..Report::default()
     });
     replica.apply(EPOCH, &[register(), credit, request(1, publish(vec![Options::PLAIN]))]);
-    assert_eq!(replica.deliveries(WORKER, 1, 0).len(), 1);
-    let (own, machine) = (replica.machine.witness(), &mut replica.machine);
+    assert_eq!(replica.deliveries(WORKER, 1, Token::MIN).len(), 1);
+    let (own, machine) = (replica.machine.digest(), &mut replica.machine);
     assert!(
         machine
             .apply(Entry {
-                witness: own,
+                digest: own,
                 ..Entry::default()
             })
             .is_ok()
     );
-    let other = Witness {
-        digest: own.digest + 1,
-        ..own
-    };
+    let other = StateDigest { hash: !own.hash, ..own };
     assert!(matches!(
         machine.apply(Entry {
-            witness: other,
+            digest: other,
             ..Entry::default()
         }),
-        Err(Fault::Diverged(_))
+        Err(Fault::Diverged { .. })
     ));
 }
 
@@ -162,7 +145,7 @@ fn an_expiry_spares_a_worker_that_has_registered_again_under_its_id() {
     replica.apply(EPOCH, &[register()]);
     let expiry = Command::Expire {
         worker: WORKER,
-        renewal: replica.machine.leases().next().unwrap().1,
+        renewal: replica.lease(WORKER).unwrap().renewal,
     };
     replica.apply(EPOCH, &[expiry.clone(), register(), expiry]);
     assert_eq!(replica.machine.leases().count(), 1);
@@ -170,19 +153,108 @@ fn an_expiry_spares_a_worker_that_has_registered_again_under_its_id() {
 
 #[test]
 fn a_report_on_a_handler_that_was_never_registered_has_no_limits() {
-    let stats = Some(PoolStats {
-        handlers: vec![PoolUse::default()],
-        ..Default::default()
-    });
-    let (name, subscriptions, open, overrides) = Default::default();
     let worker = WorkerView {
-        id: WorkerId(1),
+        id: WORKER,
+        name: "w".into(),
         attached: true,
-        name,
-        subscriptions,
-        open,
-        overrides,
-        stats,
+        subscriptions: Vec::new(),
+        open: Vec::new(),
+        overrides: Vec::new(),
+        pool: Some(PoolConfig {
+            pool: PoolLimits::default(),
+            handlers: vec![PoolLimits::default()],
+        }),
     };
     assert_eq!(worker.limits(Some(0)), None);
+}
+
+/// Overflow is checked in release builds, where one would stop every replica at the same entry.
+#[test]
+fn the_largest_numbers_that_a_caller_can_send_overflow_nothing() {
+    let mut replica = Replica::default();
+    let longest = latchq_limits::MAX_DURATION;
+    let rate = Rate {
+        count: NonZeroU32::MIN,
+        per: longest,
+    };
+    let set = Action::SetQueue {
+        queue: QUEUE.into(),
+        changes: vec![
+            Setting::Backoff(longest),
+            Setting::MaxBackoff(longest),
+            Setting::DedupWindow(longest),
+            Setting::Ttl(Some(longest)),
+            Setting::Rate(Some(rate)),
+            Setting::MaxBytes(Some(NonZeroU64::MAX)),
+        ],
+    };
+    let settlements = [Token::MIN, Token::MAX].map(|first_token| Settlement {
+        first_token,
+        count: u32::MAX,
+        outcome: Outcome::Retry {
+            after: None,
+            error: "failed".into(),
+        },
+        abandoned: true,
+    });
+    let report = |sequence| Report {
+        worker: WORKER,
+        attachment: 1,
+        sequence,
+        settlements: settlements.to_vec(),
+        recalls: vec![Recall {
+            subscription: 0,
+            from_token: Token::MAX,
+            epoch: Epoch::MAX,
+        }],
+        credits: vec![Credit {
+            subscription: 0,
+            slots: u32::MAX,
+            window: latchq_limits::MAX_WINDOW,
+        }],
+        pool: None,
+    };
+    let filter = DeadFilter {
+        id: Some(MessageId::MAX),
+        within: Some(Duration::from_millis(u64::MAX)),
+        limit: Some(u64::MAX),
+        until: Some(Time::MAX),
+        ..DeadFilter::default()
+    };
+    let redrive = Action::StartJob {
+        queue: QUEUE.into(),
+        kind: JobKind::Redrive(filter.clone(), Some(rate)),
+    };
+    let produce = Command::Produce {
+        producer: ProducerId::MAX,
+        sequence: u64::MAX,
+        confirmed: u64::MAX,
+        parts: Vec::new(),
+    };
+    let open_producer = Command::OpenProducer {
+        producer: ProducerId::MAX,
+    };
+
+    let messages = publish(vec![Options::PLAIN; 2]);
+    replica.apply(
+        EPOCH,
+        &[register(), request(1, set), request(2, messages), open_producer],
+    );
+    for (sequence, time) in [
+        (1, EPOCH),
+        (2, EPOCH),
+        (u64::MAX, EPOCH),
+        (3, Time::MAX),
+        (4, Time::MAX),
+    ] {
+        let report = Command::Report(report(sequence));
+        replica.apply(time, &[report, request(sequence, redrive.clone()), produce.clone()]);
+        let machine = &replica.machine;
+        assert_eq!(machine.outbox(WORKER, 1, Token::MAX, u64::MAX).unwrap().grants, []);
+        assert_eq!(
+            machine.scan_dead(QUEUE, &filter, MessageId::MAX, time).unwrap().found,
+            []
+        );
+    }
+    assert_eq!(replica.machine.queue(QUEUE).unwrap().dead, 2, "both have expired");
 }

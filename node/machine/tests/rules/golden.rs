@@ -44,7 +44,7 @@ struct Runner {
     elapsed: Duration,
     requests: u64,
     workers: BTreeMap<String, ScriptWorker>,
-    last_pause: Option<(Vec<Target>, String, u64)>,
+    last_pause: Option<(Vec<Target>, String, Revision)>,
     out: String,
 }
 
@@ -56,8 +56,8 @@ struct ScriptWorker {
     sequence: u64,
     epoch: u64,
     /// The last token that it got for each body.
-    tokens: BTreeMap<String, u64>,
-    received: u64,
+    tokens: BTreeMap<String, Token>,
+    received: Token,
 }
 
 macro_rules! print_to {
@@ -257,6 +257,7 @@ impl Runner {
         let token = |body: &String| {
             arguments
                 .number("token")
+                .map(Token)
                 .unwrap_or_else(|| self.workers[&first].tokens[body])
         };
         let settlements = arguments.words[1..].iter().map(|body| Settlement {
@@ -290,7 +291,7 @@ impl Runner {
                 let recall = Recall {
                     subscription: 0,
                     from_token: worker.tokens[&arguments.words[1]],
-                    epoch: arguments.number("epoch").unwrap_or(worker.epoch),
+                    epoch: Epoch(arguments.number("epoch").unwrap_or(worker.epoch)),
                 };
                 return self.report(
                     first,
@@ -313,13 +314,15 @@ impl Runner {
                 settlements: Vec::new(),
             },
             "expire" => {
-                let (_, renewal, _) = self.replica.machine.leases().find(|(id, ..)| *id == worker).unwrap();
+                let renewal = self.replica.lease(worker).unwrap().renewal;
                 Command::Expire {
                     worker,
                     renewal: renewal - arguments.number("renewals_ago").unwrap_or(0),
                 }
             }
-            "open_producer" => Command::OpenProducer { producer: 1 },
+            "open_producer" => Command::OpenProducer {
+                producer: ProducerId(1),
+            },
             "disk_low" => Command::DiskLow {
                 node: arguments.words.first().cloned(),
             },
@@ -330,7 +333,7 @@ impl Runner {
             "produce" => {
                 let parts = vec![arguments.part(first, &arguments.words[1..])];
                 Command::Produce {
-                    producer: 1,
+                    producer: ProducerId(1),
                     sequence: arguments.number("sequence").unwrap(),
                     confirmed: 0,
                     parts,

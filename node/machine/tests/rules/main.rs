@@ -1,4 +1,4 @@
-//! The machine's rules, as golden scripts, as properties, and in a few examples.
+//! The machine's rules, as golden scripts, as properties, as recorded logs, and in a few examples.
 
 mod examples;
 mod golden;
@@ -6,3 +6,4 @@ mod properties;
 mod recordings;
 mod replica;
 mod store;
+mod upgrades;

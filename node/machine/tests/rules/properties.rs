@@ -1,5 +1,6 @@
 //! Every feature mixed at random, checked against the promises after each entry.
 
+mod checks;
 mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,7 +41,7 @@ struct World {
     restored: Replica,
     elapsed: Duration,
     serial: u64,
-    last_token: u64,
+    last_token: Token,
     workers: [ModelWorker; WORKERS],
     /// The key of each message that is neither done nor purged.
     unfinished: BTreeMap<MessageRef, Option<NonZeroU64>>,
@@ -157,7 +158,7 @@ impl World {
                 let recall = Recall {
                     subscription,
                     from_token,
-                    epoch: self.workers[worker].epoch,
+                    epoch: Epoch(self.workers[worker].epoch),
                 };
                 self.report(
                     worker,
@@ -174,12 +175,8 @@ impl World {
                 }));
             }
             Step::Expire(worker) => {
-                let lease = self
-                    .straight
-                    .machine
-                    .leases()
-                    .find(|(id, ..)| *id == self.workers[worker].id);
-                self.commit(lease.map(|(worker, renewal, _)| Command::Expire { worker, renewal }));
+                let lease = self.straight.lease(self.workers[worker].id);
+                self.commit(lease.map(|Lease { worker, renewal, .. }| Command::Expire { worker, renewal }));
             }
             Step::Act(action) => {
                 // What the timers do in the same entry is seen first, so that a purge cannot hide it.
@@ -203,12 +200,7 @@ impl World {
     }
 
     fn attach(&mut self, index: usize) {
-        if !self
-            .straight
-            .machine
-            .leases()
-            .any(|(id, ..)| id == self.workers[index].id)
-        {
+        if self.straight.lease(self.workers[index].id).is_none() {
             self.serial += 1;
             self.workers[index] = ModelWorker {
                 id: WorkerId(self.serial),
@@ -250,7 +242,9 @@ impl World {
         // With no such delivery it names tokens that are stale, or another worker's.
         let first_token = live
             .get(nth)
-            .map_or(self.last_token.saturating_sub(nth as u64), |delivered| delivered.token);
+            .map_or(Token(self.last_token.0.saturating_sub(nth as u64)), |delivered| {
+                delivered.token
+            });
         for message in live
             .iter()
             .filter(|it| (first_token..first_token + u64::from(count)).contains(&it.token))
@@ -313,101 +307,6 @@ impl World {
         self.check();
     }
 
-    fn check(&mut self) {
-        let machine = &self.straight.machine;
-        assert_eq!(machine.witness(), self.restored.machine.witness());
-        assert_eq!(machine.next_due(), self.restored.machine.next_due());
-        let queues: Vec<_> = machine.queues_after("").collect();
-        assert_eq!(queues, self.restored.machine.queues_after("").collect::<Vec<_>>());
-
-        // Promises 2 and 7: each unfinished message is in exactly one place, with its body.
-        let (mut found, mut dead) = (Vec::new(), BTreeSet::new());
-        for (index, queue) in queues.iter().enumerate() {
-            let bodies = |views: Vec<MessagesView>| -> Vec<MessageRef> {
-                let keys = views
-                    .into_iter()
-                    .flat_map(|view| view.ids.map(move |id| (view.queue, id)));
-                keys.map(|(queue, id)| (index, self.straight.body(queue, id).parse().unwrap()))
-                    .collect()
-            };
-            let waiting = bodies(machine.peek(&queue.name, u64::MAX).unwrap());
-            let letters = bodies(
-                machine
-                    .scan_dead(&queue.name, &DeadFilter::default(), 0, EPOCH)
-                    .unwrap()
-                    .found,
-            );
-            assert_eq!(
-                (waiting.len() as u64, letters.len() as u64),
-                (queue.ready + queue.delayed + queue.behind_key, queue.dead)
-            );
-            found.extend(waiting.into_iter().chain(letters.iter().copied()));
-            dead.extend(letters);
-        }
-        self.died.extend(&dead);
-        for worker in &mut self.workers {
-            worker.live = self.straight.deliveries(worker.id, worker.attachment, 0);
-        }
-        let live: Vec<_> = self
-            .workers
-            .iter()
-            .flat_map(|worker| &worker.live)
-            .map(message_ref)
-            .collect();
-        found.extend(&live);
-        found.sort_unstable();
-        if std::mem::take(&mut self.purge_started) {
-            self.unfinished
-                .retain(|message, _| found.binary_search(message).is_ok());
-        }
-        assert_eq!(found, Vec::from_iter(self.unfinished.keys().copied()));
-        let keys: Vec<_> = live
-            .iter()
-            .filter_map(|message| Some((message.0, self.unfinished[message]?)))
-            .collect();
-        assert_eq!(
-            keys.len(),
-            BTreeSet::from_iter(&keys).len(),
-            "two messages with one key are running"
-        );
-        self.check_grants(&queues);
-    }
-
-    /// Promises 2, 3, 5 and 6, for each grant since the last check.
-    fn check_grants(&mut self, queues: &[QueueView]) {
-        let (machine, seen_token) = (&self.straight.machine, self.last_token);
-        for (index, worker) in self.workers.iter().enumerate() {
-            for granted in worker.live.iter().filter(|delivered| delivered.token > seen_token) {
-                let (message @ (queue, _), key) = (message_ref(granted), self.unfinished[&message_ref(granted)]);
-                self.last_token = self.last_token.max(granted.token);
-                assert!(
-                    gates(index, queue)
-                        .iter()
-                        .all(|gate| machine.latch_view(gate).holds.is_empty()),
-                    "granted past a closed latch"
-                );
-                assert!(
-                    queues[queue]
-                        .settings
-                        .max_in_flight
-                        .is_none_or(|max| queues[queue].in_flight <= max.get().into())
-                );
-                if !self.died.contains(&message) {
-                    assert_eq!(
-                        granted.attempt,
-                        1 + self.failures.get(&message).unwrap_or(&0),
-                        "attempts are miscounted"
-                    );
-                    let mut earlier = self.unfinished.range((queue, 0)..message);
-                    assert!(
-                        key.is_none() || !earlier.any(|(other, its_key)| *its_key == key && !self.died.contains(other)),
-                        "out of key order"
-                    );
-                }
-            }
-        }
-    }
-
     /// Whatever has happened, every message can still be finished, and nothing is left behind.
     fn drain(&mut self) {
         for target in (0..WORKERS)
@@ -422,14 +321,9 @@ impl World {
         }
         (0..WORKERS).for_each(|worker| self.run(Step::Attach(worker)));
         for queue in QUEUES {
-            let change = SettingsChange {
-                rate: Some(None),
-                max_in_flight: Some(None),
-                ..SettingsChange::default()
-            };
             self.act(Action::SetQueue {
                 queue: queue.into(),
-                change,
+                changes: vec![Setting::Rate(None), Setting::MaxInFlight(None)],
             });
         }
         for _ in 0..1000 {

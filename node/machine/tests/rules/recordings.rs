@@ -1,197 +1,126 @@
 //! Recorded logs. `recordings/rules-N` holds entries that ran under rules N, and the checkpoints that they led to.
+//!
+//! If a replay fails, `apply` has changed without a new rules number, and nodes of two releases would diverge. Put the
+//! change behind a new number, as `Rules` says, and record that:
+//!
+//! ```text
+//! cargo test -p latchq-machine --test rules -- --ignored record_the_newest_rules
+//! ```
+//!
+//! A recording of rules that have been released is never made again.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+mod rare;
 
-use latchq_machine::*;
+use std::io::Write;
+use std::process::Command;
+
+use latchq_faults::{BUG_VARIABLE, Bug};
+use latchq_machine::{Entry, Limits, Machine, Rules, v1};
 use serde::{Deserialize, Serialize};
 
-use crate::replica::{EPOCH, Replica};
+use crate::store::{Changes, Records, write_changes};
 use crate::{golden, properties};
+
+const DIFFERS: &str = "`apply` has changed without a new rules number";
 
 #[derive(Serialize, Deserialize)]
 pub enum Recorded {
     Entry(Vec<u8>),
     /// The records that changed since the last one.
-    Checkpoint(Vec<(Vec<u8>, Option<Vec<u8>>)>),
+    Checkpoint(Changes),
 }
 
-fn rare_commands() -> Vec<Recorded> {
-    let mut replica = Replica::default();
-    let mut nonce = 0;
-    let mut request = |action| {
-        nonce += 1;
-        Command::Request {
-            id: RequestId { made: EPOCH, nonce },
-            action,
+fn path(rules: Rules) -> String {
+    format!("tests/rules/recordings/rules-{rules}")
+}
+
+fn runs(rules: Rules) -> Vec<Vec<Recorded>> {
+    let file = std::fs::read(path(rules)).unwrap_or_else(|error| panic!("rules {rules} have no recording: {error}"));
+    postcard::from_bytes(&file).unwrap()
+}
+
+fn restore(records: &Records) -> Machine {
+    let convert = |(key, value): (&Vec<u8>, &Vec<u8>)| {
+        if key.as_slice() < v1::RECORD_KEYS_END {
+            v1::convert_record(key, value).unwrap()
+        } else {
+            (key.clone(), value.clone())
         }
     };
-    let mut now = EPOCH;
-    let mut apply = |commands: &[Command]| {
-        now = now + Duration::from_millis(10);
-        replica.apply(now, commands);
-        replica.checkpoint();
-    };
-    let attach = |worker, name: &str| Attach {
-        worker: WorkerId(worker),
-        attachment: 1,
-        register: true,
-        name: name.into(),
-        lease: Duration::from_secs(10),
-        subscriptions: vec![Subscribe {
-            queue: "orders".into(),
-            consumer: "bill".into(),
-            latches: BTreeSet::new(),
-        }],
-    };
-    let part = |destination, bodies: &[&[u8]]| Part {
-        destination,
-        chunk: bodies.iter().collect(),
-        options: Vec::new(),
-    };
-    let settle = |first_token, outcome| Settlement {
-        first_token,
-        count: 1,
-        outcome,
-        abandoned: false,
-    };
-    let wide = || Destination::Topic("wide".into());
-    let large = vec![0; (1 << 20) + 1];
+    Machine::restore(records.iter().map(convert).collect::<Records>()).unwrap()
+}
 
-    let subscribes = (0..257).map(|queue| Action::Subscribe {
-        topic: "wide".into(),
-        queue: format!("q{queue}"),
-    });
-    apply(&Vec::from_iter(subscribes.map(&mut request)));
-    let pauses = (0..257).map(|hold| {
-        let (hold, owner, reason) = (format!("h{hold}"), "ann".into(), String::new());
-        Action::Pause(Pause {
-            targets: vec![Target::queue("q0")],
-            hold,
-            owner,
-            reason,
-            lasts: None,
-            renew: false,
-        })
-    });
-    apply(&Vec::from_iter(pauses.map(&mut request)));
-    apply(&[request(Action::Publish(part(wide(), &[&large])))]);
-
-    apply(&[request(Action::Publish(part(
-        Destination::Queue("orders".into()),
-        &[&b"m"[..]; 6],
-    )))]);
-    apply(&[Command::Receive {
-        attach: attach(1, "unary"),
-        most: 5,
-    }]);
-    let settlements = vec![
-        settle(1, Outcome::DoneThen(vec![part(wide(), &[&large])])),
-        settle(
-            2,
-            Outcome::DoneThen(vec![part(Destination::Topic("unheard".into()), &[b"m"])]),
-        ),
-        settle(
-            3,
-            Outcome::Reject {
-                error: "trace\nno stock".into(),
-            },
-        ),
-    ];
-    apply(&[Command::Settle {
-        worker: WorkerId(1),
-        settlements,
-    }]);
-    apply(&[Command::Expire {
-        worker: WorkerId(1),
-        renewal: 4,
-    }]);
-    apply(&[Command::Settle {
-        worker: WorkerId(1),
-        settlements: vec![settle(4, Outcome::Done)],
-    }]);
-    let filter = DeadFilter {
-        id: None,
-        text: Some("stock".into()),
-        within: Some(Duration::from_secs(60)),
-        limit: Some(9),
-        reason: Some(DeadReason::Rejected),
-        error: Some("no stock".into()),
-        until: Some(EPOCH + Duration::from_secs(1)),
-    };
-    apply(&[request(Action::StartJob {
-        queue: "orders".into(),
-        kind: JobKind::Redrive(filter, None),
-    })]);
-
-    let used = |min, max| PoolUse {
-        configured: PoolLimits {
-            min,
-            max,
-            idle_timeout: Duration::from_secs(60),
-        },
-        size: 1,
-        busy: 2,
-        peak: 3,
-        peak_busy: 4,
-        waits: 5,
-        wait_time: Duration::from_millis(6),
-        created: 7,
-        idle_timeouts: 8,
-        handled: 9,
-        handler_time: Duration::from_millis(10),
-    };
-    let cpu = Some(Cpu {
-        used_millicores: 300,
-        available_millicores: 2000,
-    });
-    let stats = Some(PoolStats {
-        pool: used(2, 8),
-        handlers: vec![used(1, 4)],
-        cpu,
-    });
-    let report = Report {
-        worker: WorkerId(2),
-        attachment: 1,
-        sequence: 1,
-        stats,
-        ..Report::default()
-    };
-    apply(&[Command::Attach(attach(2, "app")), Command::Report(report)]);
-    let changes = [
-        (None, Some(9), None),
-        (None, None, Some(0)),
-        (Some("bill"), Some(5), None),
-        (Some("bill"), Some(3), None),
-        (Some("unknown"), Some(1), None),
-    ];
-    for (consumer, min, max) in changes {
-        let change = PoolOverride {
-            min,
-            max,
-            idle_timeout: Some(Duration::from_secs(5)),
-        };
-        let consumer = consumer.map(Into::into);
-        apply(&[request(Action::SetPool {
-            worker: "app".into(),
-            consumer,
-            reset: false,
-            change,
-        })]);
+/// One machine replays the whole log. Another starts again from each recorded checkpoint, as an upgraded node does.
+fn replay(run: Vec<Recorded>, which: &str) -> Machine {
+    let mut straight = Machine::default();
+    let mut restarted = Machine::default();
+    let mut records = Records::new();
+    for (step, recorded) in run.into_iter().enumerate() {
+        let differs = format!("{DIFFERS}: see {which}, step {step}");
+        match recorded {
+            Recorded::Entry(bytes) => {
+                // It carries the digest that the recording machine had.
+                let entry = Entry::decode(&bytes.into()).unwrap();
+                assert_eq!(straight.digest(), entry.digest, "{differs}");
+                let effects = straight.apply(entry.clone()).unwrap();
+                assert!(effects == restarted.apply(entry).unwrap(), "{differs}");
+            }
+            Recorded::Checkpoint(changes) => {
+                write_changes(&mut records, &changes);
+                restarted = restore(&records);
+                assert_eq!(straight.fingerprint(), restarted.fingerprint(), "{differs}");
+            }
+        }
     }
-    replica.recording
+    straight
+}
+
+#[test]
+fn every_recorded_log_leads_to_its_recorded_states() {
+    for rules in (Rules::FIRST.0..=Rules::NEWEST.0).map(Rules) {
+        for (nth, run) in runs(rules).into_iter().enumerate() {
+            let machine = replay(run, &format!("rules {rules}, run {nth}"));
+            assert_eq!(machine.rules(), rules);
+        }
+    }
+}
+
+/// A cluster takes new limits only with new rules, so a changed limit would otherwise never reach one that exists.
+#[test]
+fn the_limits_are_those_that_the_newest_rules_were_recorded_with() {
+    let recorded = replay(runs(Rules::NEWEST).remove(0), "the first run");
+    assert_eq!(*recorded.limits(), Limits::of_this_release(), "{DIFFERS}");
+}
+
+#[test]
+fn the_replay_fails_when_a_rule_is_changed() {
+    let changes = [
+        Bug::GrantPastLatch,
+        Bug::LostRetryCount,
+        Bug::NoProducerDedup,
+        Bug::DeadLetterDropped,
+    ];
+    for change in changes {
+        let replayed = Command::new(std::env::current_exe().unwrap())
+            .arg("every_recorded_log_leads_to_its_recorded_states")
+            .env(BUG_VARIABLE, format!("{change:?}"))
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&replayed.stdout);
+        assert!(
+            !replayed.status.success() && said.contains(DIFFERS),
+            "{change:?}: {said}"
+        );
+    }
 }
 
 #[test]
 #[ignore = "run it once for each new rules number"]
-fn record_the_current_rules() {
+fn record_the_newest_rules() {
     let mut runs = golden::recordings();
     runs.extend(properties::recordings());
-    runs.push(rare_commands());
-    std::fs::create_dir_all("tests/rules/recordings").unwrap();
-    std::fs::write(
-        format!("tests/rules/recordings/rules-{VERSION}"),
-        postcard::to_stdvec(&runs).unwrap(),
-    )
-    .unwrap();
+    runs.push(rare::record());
+    let file = std::fs::File::create_new(path(Rules::NEWEST));
+    let mut file = file.expect("remove the recording first, and only if no release has these rules");
+    file.write_all(&postcard::to_stdvec(&runs).unwrap()).unwrap();
 }

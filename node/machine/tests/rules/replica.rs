@@ -7,7 +7,6 @@ use crate::store::{Bodies, Records, keep_bodies, take_changes, write_changes};
 
 pub const EPOCH: Time = Time(1_000_000);
 
-#[derive(Default)]
 pub struct Replica {
     pub machine: Machine,
     records: Records,
@@ -15,11 +14,25 @@ pub struct Replica {
     pub recording: Vec<Recorded>,
 }
 
+impl Default for Replica {
+    /// An empty one, under the newest rules.
+    fn default() -> Replica {
+        let mut replica = Replica {
+            machine: Machine::default(),
+            records: Records::new(),
+            bodies: Bodies::new(),
+            recording: Vec::new(),
+        };
+        replica.apply(EPOCH, &[Command::upgrade(Rules::NEWEST)]);
+        replica
+    }
+}
+
 impl Replica {
     /// Applies the commands as one entry, by way of their encoding.
     pub fn apply(&mut self, time: Time, commands: &[Command]) -> Effects {
         let encoded: Vec<_> = commands.iter().map(Command::encode).collect();
-        let entry = Entry::encode(time, self.machine.witness(), encoded.iter().map(|command| &command[..]));
+        let entry = Entry::encode(time, self.machine.digest(), encoded.iter().map(|command| &command[..]));
         self.recording.push(Recorded::Entry(entry.to_vec()));
         let effects = self.machine.apply(Entry::decode(&entry).unwrap()).unwrap();
         keep_bodies(&mut self.bodies, &self.machine, &effects.bodies);
@@ -37,39 +50,38 @@ impl Replica {
         self.machine = Machine::restore(&self.records).unwrap();
     }
 
-    pub fn body(&self, queue: QueueId, id: u64) -> &str {
+    pub fn body(&self, queue: QueueId, id: MessageId) -> &str {
         str::from_utf8(&self.bodies[&(queue, id)]).unwrap()
     }
 
+    pub fn lease(&self, worker: WorkerId) -> Option<Lease> {
+        self.machine.leases().find(|lease| lease.worker == worker)
+    }
+
     /// A worker's live deliveries above a token, one for each message.
-    pub fn deliveries(&self, worker: WorkerId, attachment: u64, after: u64) -> Vec<Delivered> {
-        let grants = self
-            .machine
-            .outbox(worker, attachment, after, u64::MAX)
-            .map(|outbox| outbox.grants)
-            .unwrap_or_default();
-        let each = grants.into_iter().flat_map(|grant| {
-            let Grant {
-                subscription,
-                queue,
-                attempt,
-                ..
-            } = grant;
-            grant.ids.zip(grant.first_token..).map(move |(id, token)| Delivered {
-                subscription,
-                token,
-                attempt,
-                body: self.body(queue, id).to_owned(),
-            })
-        });
-        each.collect()
+    pub fn deliveries(&self, worker: WorkerId, attachment: u64, after: Token) -> Vec<Delivered> {
+        let Ok(outbox) = self.machine.outbox(worker, attachment, after, u64::MAX) else {
+            return Vec::new();
+        };
+        let mut deliveries = Vec::new();
+        for grant in outbox.grants {
+            for (id, nth) in MessageId::each(grant.ids).zip(0..) {
+                deliveries.push(Delivered {
+                    subscription: grant.subscription,
+                    token: grant.first_token + nth,
+                    attempt: grant.attempt,
+                    body: self.body(grant.queue, id).to_owned(),
+                });
+            }
+        }
+        deliveries
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivered {
     pub subscription: u16,
-    pub token: u64,
+    pub token: Token,
     pub attempt: u32,
     pub body: String,
 }

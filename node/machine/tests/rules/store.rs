@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use latchq_machine::{BodyChange, Machine, QueueId, Value};
+use latchq_machine::{BodyChange, Machine, MessageId, QueueId, Value};
 
-pub type Bodies = BTreeMap<(QueueId, u64), Bytes>;
+pub type Bodies = BTreeMap<(QueueId, MessageId), Bytes>;
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 pub type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
@@ -16,18 +16,18 @@ pub fn keep_bodies(bodies: &mut Bodies, machine: &Machine, changes: &[BodyChange
             BodyChange::Added {
                 queue, first_id, chunk, ..
             } => {
-                bodies.extend((0..chunk.len()).map(|at| ((*queue, first_id + at as u64), chunk.shared(at))));
+                bodies.extend((0..chunk.len()).map(|at| ((*queue, *first_id + at as u64), chunk.shared(at))));
             }
             BodyChange::Thinned { queue, segment } => {
                 let Some(survivors) = machine.survivors(*queue, *segment) else {
                     continue;
                 };
-                for id in survivors.ids.clone().filter(|id| !survivors.contains(*id)) {
+                for id in MessageId::each(survivors.ids.clone()).filter(|id| !survivors.contains(*id)) {
                     bodies.remove(&(*queue, id));
                 }
             }
             BodyChange::Freed { queue, ids } => {
-                for id in ids.clone() {
+                for id in MessageId::each(ids.clone()) {
                     bodies.remove(&(*queue, id));
                 }
             }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use latchq_limits as limits;
+use latchq_proto::reason;
+use latchq_proto::release::{self, Introduction};
 use latchq_proto::v1::*;
+use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::status::with_reason;
@@ -27,11 +30,12 @@ pub(crate) struct Caller(pub Option<Arc<Token>>);
 impl Api {
     /// Every call starts here.
     pub fn admit<T: Guarded>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        check_release(request.metadata())?;
         let secret = request
             .metadata()
             .get("authorization")
             .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let caller = match (&self.0.credentials, secret) {
+        let caller = match (&self.node.credentials, secret) {
             (None, _) => Caller(None),
             (Some(credentials), Some(secret)) => Caller(Some(credentials.find(secret).ok_or_else(unknown_token)?)),
             (Some(_), None) => {
@@ -49,12 +53,12 @@ impl Api {
 
     /// Resolves when the caller's token is revoked or changed.
     pub(super) fn revoked(&self, caller: &Caller) -> impl Future<Output = Status> + use<> {
-        let watched = self
-            .0
+        let tokens = self
+            .node
             .credentials
             .as_ref()
-            .map(|credentials| credentials.tokens.subscribe())
-            .zip(caller.0.clone());
+            .map(|credentials| credentials.tokens.subscribe());
+        let watched = tokens.zip(caller.0.clone());
         async move {
             let Some((mut tokens, token)) = watched else {
                 return std::future::pending().await;
@@ -67,6 +71,29 @@ impl Api {
             unknown_token()
         }
     }
+}
+
+/// A caller that names no release is a plain gRPC client, or the library of 0.1.0. Both speak the first protocol.
+fn check_release(headers: &MetadataMap) -> Result<(), Status> {
+    let Some(library) = headers
+        .get(release::HEADER)
+        .and_then(|header| Introduction::parse(header.to_str().ok()?))
+    else {
+        return Ok(());
+    };
+    let node = Introduction::own();
+    let too_old = if library.is_too_old_for(&node) {
+        "the library"
+    } else if node.is_too_old_for(&library) {
+        "the nodes"
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "client library {} cannot work with this node's latchq {}; upgrade {too_old}",
+        library.release, node.release
+    );
+    Err(with_reason(Code::FailedPrecondition, reason::RELEASE_MISMATCH, message))
 }
 
 fn unknown_token() -> Status {
@@ -135,7 +162,9 @@ impl Caller {
 
     /// The history names the token, whoever the caller says that it is.
     fn sign(&self, owner: &mut String) -> &Self {
-        self.0.iter().for_each(|token| owner.clone_from(&token.name));
+        if let Some(token) = &self.0 {
+            owner.clone_from(&token.name);
+        }
         self
     }
 

@@ -6,36 +6,26 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::status::{invalid, unavailable, with_reason};
-use super::{Answer, Api, Responses, parse, render, survey};
-use crate::doctor;
-use crate::membership::{self, Petition, Ruling};
+use super::{Answer, Api, Responses, parse, render};
+use crate::cluster::membership;
+use crate::observe::{doctor, survey};
+use crate::peer::{Denial, MembershipRequest};
+
+fn node_name(name: String) -> Result<String, Status> {
+    parse::name("node", name).map_err(invalid)
+}
 
 impl Api {
     /// Returns the leader's name.
-    async fn petition(&self, petition: Petition) -> Result<String, Status> {
-        self.0.catch_up().await?;
-        let leader = self
-            .0
-            .leader
-            .borrow()
-            .clone()
-            .ok_or_else(|| unavailable("the leader has changed"))?;
-        let ruling = match leader.id == self.0.id {
-            true => membership::rule(self.0.clone(), petition).await,
-            false => self
-                .0
-                .links
-                .to(leader.id, &leader.member)
-                .petition(petition)
-                .await
-                .map_err(|status| unavailable(status.message()))?,
-        };
-        match ruling {
-            Ruling::Granted(leader) => Ok(leader),
-            Ruling::NotYet(why) => Err(unavailable(why)),
-            Ruling::Unknown(why) => Err(with_reason(Code::NotFound, "UNKNOWN_NAME", why)),
-            Ruling::Refused(why) => Err(with_reason(Code::FailedPrecondition, "NEEDED_FOR_QUORUM", why)),
-        }
+    async fn ask_leader(&self, request: MembershipRequest) -> Result<String, Status> {
+        self.node.group.catch_up().await?;
+        membership::ask_leader(&self.node, request)
+            .await
+            .map_err(|denial| match denial {
+                Denial::NotYet(why) => unavailable(why),
+                Denial::Unknown(why) => with_reason(Code::NotFound, "UNKNOWN_NAME", why),
+                Denial::Refused(why) => with_reason(Code::FailedPrecondition, "NEEDED_FOR_QUORUM", why),
+            })
     }
 }
 
@@ -45,48 +35,46 @@ impl ClusterService for Api {
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         self.admit(request)?;
-        Ok(Response::new(survey::status(&self.0).await))
+        Ok(Response::new(survey::status(&self.node).await))
     }
 
     async fn diagnose(&self, request: Request<DiagnoseRequest>) -> Answer<DiagnoseResponse> {
-        let hold_age = parse::duration("age of a hold", self.admit(request)?.1.hold_age_ms).map_err(invalid)?;
-        Ok(Response::new(
-            doctor::diagnose(&self.0, survey::status(&self.0).await, hold_age).await,
-        ))
+        let (_, request) = self.admit(request)?;
+        let hold_age = parse::duration("age of a hold", request.hold_age_ms).map_err(invalid)?;
+        Ok(Response::new(doctor::diagnose(&self.observer, hold_age).await))
     }
 
     async fn remove_node(&self, request: Request<RemoveNodeRequest>) -> Answer<RemoveNodeResponse> {
-        self.petition(Petition::Remove(
-            parse::name("node", self.admit(request)?.1.node).map_err(invalid)?,
-        ))
-        .await?;
+        let (_, request) = self.admit(request)?;
+        self.ask_leader(MembershipRequest::Remove(node_name(request.node)?))
+            .await?;
         Ok(Response::new(RemoveNodeResponse {}))
     }
 
     async fn transfer_leader(&self, request: Request<TransferLeaderRequest>) -> Answer<TransferLeaderResponse> {
-        let node = Some(self.admit(request)?.1.node)
-            .filter(|node| !node.is_empty())
-            .map(|node| parse::name("node", node));
-        Ok(Response::new(TransferLeaderResponse {
-            leader: self
-                .petition(Petition::Transfer(node.transpose().map_err(invalid)?))
-                .await?,
-        }))
+        let (_, request) = self.admit(request)?;
+        let to = if request.node.is_empty() {
+            None
+        } else {
+            Some(node_name(request.node)?)
+        };
+        let leader = self.ask_leader(MembershipRequest::Transfer(to)).await?;
+        Ok(Response::new(TransferLeaderResponse { leader }))
     }
 
     async fn can_stop(&self, request: Request<CanStopRequest>) -> Answer<CanStopResponse> {
-        self.petition(Petition::CanStop(
-            parse::name("node", self.admit(request)?.1.node).map_err(invalid)?,
-        ))
-        .await?;
+        let (_, request) = self.admit(request)?;
+        self.ask_leader(MembershipRequest::CanStop(node_name(request.node)?))
+            .await?;
         Ok(Response::new(CanStopResponse {}))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
-        let (cluster, (caller, _)) = (self.0.clone(), self.admit(request)?);
-        cluster.catch_up().await?;
+        let (caller, _) = self.admit(request)?;
+        let group = self.node.group.clone();
+        group.catch_up().await?;
         let archive = async move {
-            let files = cluster.state.take_snapshot().await?.snapshot;
+            let files = group.take_snapshot().await?;
             // A backup of damaged files would be found out only when it is needed.
             let files = tokio::task::spawn_blocking(|| files.verify().map(|()| files)).await??;
             let total_bytes = files.bytes()?;
@@ -111,10 +99,8 @@ impl ClusterService for Api {
 
     async fn list_pools(&self, request: Request<ListPoolsRequest>) -> Answer<ListPoolsResponse> {
         self.admit(request)?;
-        let mut pools: Vec<_> = self
-            .0
-            .read(|machine| Ok(machine.workers().map(render::pool).collect()))
-            .await?;
+        self.node.group.catch_up().await?;
+        let mut pools: Vec<_> = self.node.pools().into_iter().map(render::pool).collect();
         pools.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Response::new(ListPoolsResponse { pools }))
     }
@@ -145,7 +131,7 @@ impl ClusterService for Api {
                 idle_timeout: parse::duration("idle timeout", idle_timeout_ms).map_err(invalid)?,
             },
         };
-        self.0.act(request_id, action).await?;
+        self.act(request_id, action).await?;
         Ok(Response::new(SetPoolResponse {}))
     }
 }

@@ -3,15 +3,17 @@ use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
 use latchq_limits as limits;
-use latchq_machine::{self as machine, Action, Arming, Reply};
+use latchq_machine::{self as machine, Action, Arming, Machine, Reply, Revision};
 use latchq_proto::v1::latch_service_server::LatchService;
 use latchq_proto::v1::*;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request, Response, Status};
 
+use super::calls::collect;
 use super::status::{invalid, unexpected, with_reason};
 use super::{Answer, Api, Responses, parse, render};
-use crate::cluster::Cluster;
+use crate::cluster::ThisNode;
+use crate::group::{Group, GroupError};
 
 /// How often a drain that is still waiting says what for.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,42 +24,45 @@ const SKIPPED_EVENTS: u64 = 1000;
 /// Waits for the next entry, or a while. Fails if this node has lost the cluster, and so would never hear of one.
 async fn next_change(
     applied: &mut tokio::sync::watch::Receiver<u64>,
-    leaderless: impl Future<Output = Status>,
+    leaderless: impl Future<Output = GroupError>,
     longest: Duration,
 ) -> Result<(), Status> {
     tokio::select! {
         biased;
-        status = leaderless => Err(status),
+        no_quorum = leaderless => Err(no_quorum.into()),
         _ = applied.changed() => Ok(()),
         () = sleep(longest) => Ok(()),
     }
 }
 
 /// Whether the cluster's history has reached a revision. If it has, so has this node's by the time that this returns.
-async fn has_reached(cluster: &Cluster, revision: u64) -> Result<bool, Status> {
-    let local = cluster.state.lock().machine().revision();
-    Ok(local >= revision || cluster.read(|machine| Ok(machine.revision())).await? >= revision)
+async fn has_reached(group: &Group, revision: Revision) -> Result<bool, GroupError> {
+    if group.view(Machine::revision) < revision {
+        group.catch_up().await?;
+    }
+    Ok(group.view(Machine::revision) >= revision)
 }
 
 /// The states of a drain, up to the first that is final.
 fn follow_drain(
-    cluster: Arc<Cluster>,
+    node: Arc<ThisNode>,
     targets: Vec<machine::Target>,
     hold: String,
-    revision: u64,
+    revision: Revision,
 ) -> impl Stream<Item = Result<Drain, Status>> {
     async_stream::try_stream! {
-        if !has_reached(&cluster, revision).await? {
+        if !has_reached(&node.group, revision).await? {
             Err(invalid("no pause has that revision"))?;
         }
-        let (mut applied, mut leaderless) = (cluster.state.watch_applied(), std::pin::pin!(cluster.leaderless()));
+        let mut applied = node.group.watch_applied();
+        let mut leaderless = std::pin::pin!(node.group.leaderless());
         let mut report_at = Instant::now();
         loop {
-            let report = cluster.read_local(|machine| {
+            let report = node.group.view(|machine| {
                 let drain = machine.drain(&targets, &hold, revision);
                 let is_due = !matches!(drain, machine::Drain::Waiting(_)) || Instant::now() >= report_at;
-                Ok(is_due.then(|| render::drain(drain, machine.running(&targets, RUNNING_SHOWN), cluster.clock.now())))
-            })?;
+                is_due.then(|| render::drain(drain, machine.running(&targets, RUNNING_SHOWN), node.clock.now()))
+            });
             if let Some(drain) = report {
                 let is_final = drain.state() != DrainState::Waiting;
                 yield drain;
@@ -73,16 +78,17 @@ fn follow_drain(
 
 /// A latch's events after the revision `seen`, without end.
 fn follow_latch(
-    cluster: Arc<Cluster>,
+    group: Arc<Group>,
     target: machine::Target,
-    mut seen: u64,
+    mut seen: Revision,
 ) -> impl Stream<Item = Result<WatchLatchResponse, Status>> {
     async_stream::try_stream! {
-        let (mut applied, mut leaderless) = (cluster.state.watch_applied(), std::pin::pin!(cluster.leaderless()));
-        let mut sent: Option<u64> = None;
+        let mut applied = group.watch_applied();
+        let mut leaderless = std::pin::pin!(group.leaderless());
+        let mut sent: Option<Revision> = None;
         loop {
-            let response = events_after(&cluster, &target, seen)?;
-            seen = response.revision;
+            let response = events_after(&group, &target, seen)?;
+            seen = Revision(response.revision);
             if !response.events.is_empty() || sent.is_none_or(|sent| seen >= sent + SKIPPED_EVENTS) {
                 sent = Some(seen);
                 yield response;
@@ -92,16 +98,16 @@ fn follow_latch(
     }
 }
 
-fn events_after(cluster: &Cluster, target: &machine::Target, seen: u64) -> Result<WatchLatchResponse, Status> {
-    let response = cluster.read_local(|machine| {
-        Ok(machine.events_after(seen).map(|events| WatchLatchResponse {
+fn events_after(group: &Group, target: &machine::Target, seen: Revision) -> Result<WatchLatchResponse, Status> {
+    let response = group.view(|machine| {
+        machine.events_after(seen).map(|events| WatchLatchResponse {
             events: events
                 .filter(|(_, event)| event.target == *target)
                 .map(render::event)
                 .collect(),
-            revision: machine.revision(),
-        }))
-    })?;
+            revision: machine.revision().0,
+        })
+    });
     response.ok_or_else(|| {
         with_reason(
             Code::OutOfRange,
@@ -128,8 +134,8 @@ fn parse_pause(request: PauseRequest) -> Result<machine::Pause, String> {
 
 impl Api {
     /// Returns the history's revision afterwards, and whether anything changed.
-    async fn change_latches(&self, id: Option<RequestId>, action: Action) -> Result<(u64, bool), Status> {
-        match self.0.act(id, action).await? {
+    async fn change_latches(&self, id: Option<RequestId>, action: Action) -> Result<(Revision, bool), Status> {
+        match self.act(id, action).await? {
             Reply::LatchesChanged { revision, changed } => Ok((revision, changed)),
             other => Err(unexpected(other)),
         }
@@ -143,17 +149,15 @@ impl Api {
         owner: String,
         action: impl FnOnce(String, String) -> Action,
     ) -> Result<Option<Latch>, Status> {
-        let (latch, by) = (
-            parse::name("latch", latch).map_err(invalid)?,
-            parse::owner(owner).map_err(invalid)?,
-        );
+        let latch = parse::name("latch", latch).map_err(invalid)?;
+        let by = parse::owner(owner).map_err(invalid)?;
         let target = machine::Target::named(&latch);
         self.change_latches(id, action(latch, by)).await?;
         Ok(Some(self.latch_now(&target)))
     }
 
     fn latch_now(&self, target: &machine::Target) -> Latch {
-        render::latch(self.0.state.lock().machine().latch_view(target))
+        render::latch(self.node.group.view(|machine| machine.latch_view(target)))
     }
 }
 
@@ -164,35 +168,28 @@ impl LatchService for Api {
 
     async fn pause(&self, request: Request<PauseRequest>) -> Answer<PauseResponse> {
         let request = self.admit(request)?.1;
-        let (id, no_wait) = (request.request_id, request.no_wait);
+        let id = request.request_id;
+        let no_wait = request.no_wait;
         let longest = request.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
         let pause = parse_pause(request).map_err(invalid)?;
         let (revision, _) = self.change_latches(id, Action::Pause(pause.clone())).await?;
         let mut drain = None;
         if !no_wait {
-            let states = follow_drain(self.0.clone(), pause.targets, pause.hold, revision);
+            let states = follow_drain(self.node.clone(), pause.targets, pause.hold, revision);
             timeout(longest, states.map_ok(|state| drain = Some(state)).try_collect::<()>())
                 .await
                 .unwrap_or(Ok(()))?;
         }
-        Ok(Response::new(PauseResponse { revision, drain }))
+        Ok(Response::new(PauseResponse {
+            revision: revision.0,
+            drain,
+        }))
     }
 
     async fn watch_drain(&self, request: Request<WatchDrainRequest>) -> Answer<Self::WatchDrainStream> {
-        let (
-            caller,
-            WatchDrainRequest {
-                targets,
-                hold,
-                revision,
-            },
-        ) = self.admit(request)?;
-        let states = follow_drain(
-            self.0.clone(),
-            parse::targets(targets).map_err(invalid)?,
-            hold,
-            revision,
-        );
+        let (caller, request) = self.admit(request)?;
+        let targets = parse::targets(request.targets).map_err(invalid)?;
+        let states = follow_drain(self.node.clone(), targets, request.hold, Revision(request.revision));
         self.stream(
             &caller,
             states.map_ok(|drain| WatchDrainResponse { drain: Some(drain) }),
@@ -309,32 +306,30 @@ impl LatchService for Api {
     async fn get_latch(&self, request: Request<GetLatchRequest>) -> Answer<GetLatchResponse> {
         let target = parse::target(self.admit(request)?.1.target).map_err(invalid)?;
         let (latch, revision) = self
-            .0
             .read(|machine| Ok((machine.latch(&target)?, machine.revision())))
             .await?;
         Ok(Response::new(GetLatchResponse {
             latch: Some(render::latch(latch)),
-            revision,
+            revision: revision.0,
         }))
     }
 
     async fn list_latches(&self, request: Request<ListLatchesRequest>) -> Answer<ListLatchesResponse> {
         let (caller, _) = self.admit(request)?;
-        let mut latches: Vec<_> = self
-            .0
-            .read(|machine| Ok(machine.latches().map(render::latch).collect()))
-            .await?;
+        self.node.group.catch_up().await?;
+        let mut latches = collect(self.node.group.latches().map(render::latch)).await;
         latches.retain(|latch| caller.sees_target(latch.target.as_ref()));
         Ok(Response::new(ListLatchesResponse { latches }))
     }
 
     async fn watch_latch(&self, request: Request<WatchLatchRequest>) -> Answer<Self::WatchLatchStream> {
         let (caller, WatchLatchRequest { target, after_revision }) = self.admit(request)?;
-        let (cluster, target) = (self.0.clone(), parse::target(target).map_err(invalid)?);
-        if cluster.read(|machine| Ok(machine.revision())).await? < after_revision {
+        let target = parse::target(target).map_err(invalid)?;
+        let after_revision = Revision(after_revision);
+        if self.read(|machine| Ok(machine.revision())).await? < after_revision {
             return Err(invalid("the history has not reached that revision"));
         }
-        self.stream(&caller, follow_latch(cluster, target, after_revision))
+        self.stream(&caller, follow_latch(self.node.group.clone(), target, after_revision))
     }
 
     async fn get_history(&self, request: Request<GetHistoryRequest>) -> Answer<GetHistoryResponse> {
@@ -343,7 +338,7 @@ impl LatchService for Api {
             .map(|target| parse::target(Some(target)))
             .transpose()
             .map_err(invalid)?;
-        let read = self.0.read(|machine| {
+        let read = self.read(|machine| {
             let events = machine
                 .events_newest_first()
                 .filter(|(_, event)| target.as_ref().is_none_or(|target| *target == event.target));
@@ -354,11 +349,11 @@ impl LatchService for Api {
                 .collect();
             events.reverse();
             // A deleted latch still has a history, but a misspelt name has neither.
-            target
-                .as_ref()
-                .filter(|_| events.is_empty())
-                .map(|target| machine.latch(target))
-                .transpose()?;
+            if let Some(target) = &target
+                && events.is_empty()
+            {
+                machine.latch(target)?;
+            }
             Ok(events)
         });
         Ok(Response::new(GetHistoryResponse { events: read.await? }))

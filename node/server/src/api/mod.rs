@@ -1,6 +1,7 @@
 //! The public gRPC services.
 
 pub(crate) mod access;
+mod calls;
 mod cluster;
 mod latches;
 pub(crate) mod parse;
@@ -9,9 +10,9 @@ mod queues;
 mod receive;
 pub(crate) mod render;
 pub(crate) mod sender;
+mod settings;
 pub(crate) mod status;
 mod stored;
-mod survey;
 mod work;
 
 use std::pin::pin;
@@ -32,13 +33,18 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::Error;
-use crate::cluster::Cluster;
+use crate::cluster::ThisNode;
+use crate::group::Group;
+use crate::observe::Observer;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
-pub(crate) struct Api(pub Arc<Cluster>);
+pub(crate) struct Api {
+    pub node: Arc<ThisNode>,
+    pub observer: Arc<Observer>,
+}
 
 impl Api {
     /// Ends a stream when its token is revoked, or when the node stops, so that its client moves on at once.
@@ -47,9 +53,11 @@ impl Api {
         caller: &access::Caller,
         responses: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Answer<Responses<T>> {
-        let (stopping, revoked) = (self.0.stopping.clone(), self.revoked(caller));
+        let stopping = self.node.stopping.clone();
+        let revoked = self.revoked(caller);
         Ok(Response::new(Box::pin(async_stream::stream! {
-            let (mut stopped, mut revoked) = (pin!(stopping.cancelled()), pin!(revoked));
+            let mut stopped = pin!(stopping.cancelled());
+            let mut revoked = pin!(revoked);
             let mut responses = pin!(responses);
             loop {
                 let response = tokio::select! {
@@ -69,10 +77,10 @@ impl Api {
     }
 }
 
-async fn report_health(cluster: Arc<Cluster>, health: HealthReporter) -> Result<(), Error> {
+async fn report_health(group: Arc<Group>, health: HealthReporter) -> Result<(), Error> {
     let mut was_ready = false;
     loop {
-        if cluster.is_ready() != was_ready {
+        if group.is_ready() != was_ready {
             was_ready = !was_ready;
             let status = if was_ready {
                 ServingStatus::Serving
@@ -85,20 +93,19 @@ async fn report_health(cluster: Arc<Cluster>, health: HealthReporter) -> Result<
     }
 }
 
-pub(crate) fn routes(cluster: Arc<Cluster>, duties: &mut JoinSet<Result<(), Error>>) -> Result<Routes, Error> {
+pub(crate) fn routes(api: Api, duties: &mut JoinSet<Result<(), Error>>) -> Result<Routes, Error> {
     let (health, health_service) = tonic_health::server::health_reporter();
     futures::FutureExt::now_or_never(health.set_service_status("", ServingStatus::NotServing));
-    duties.spawn(report_health(cluster.clone(), health));
+    duties.spawn(report_health(api.node.group.clone(), health));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(latchq_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    let api = Api(cluster);
     Ok(Routes::new(health_service)
-        .add_service(reflection().build_v1().map_err(Error::new)?)
-        .add_service(reflection().build_v1alpha().map_err(Error::new)?)
+        .add_service(reflection().build_v1().map_err(Error::internal)?)
+        .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
         .add_service(PublishServiceServer::new(api.clone()).max_decoding_message_size(limits::MAX_REQUEST_BYTES))
         .add_service(WorkServiceServer::new(api.clone()).max_decoding_message_size(limits::MAX_REQUEST_BYTES))
         .add_service(LatchServiceServer::new(api.clone()).max_decoding_message_size(limits::MAX_ADMIN_REQUEST_BYTES))

@@ -1,7 +1,7 @@
 //! Checks requests, and turns them into the machine's types. Nothing unchecked reaches the log.
 
 use std::collections::BTreeSet;
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use latchq_limits as limits;
@@ -124,7 +124,7 @@ fn part(part: PackedPart) -> Parsed<Part> {
     };
     Ok(Part {
         destination,
-        chunk: Chunk::new(part.ends, part.data),
+        chunk: Chunk::new(part.ends, part.data).ok_or("a part's messages do not add up to its size")?,
         options,
     })
 }
@@ -172,8 +172,8 @@ pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
     let recalls = report.recalls.into_iter().map(|recall| {
         Ok(Recall {
             subscription: index(recall.subscription)?,
-            from_token: recall.from_token,
-            epoch: recall.epoch,
+            from_token: Token(recall.from_token),
+            epoch: Epoch(recall.epoch),
         })
     });
     let credits = report.credits.into_iter().map(|credit| {
@@ -195,18 +195,14 @@ pub fn report(report: v1::Report, attach: &Attach) -> Parsed<Report> {
         settlements: settlements(report.settlements)?,
         recalls: recalls.collect::<Parsed<_>>()?,
         credits: credits.collect::<Parsed<_>>()?,
-        stats: report.stats.map(|stats| PoolStats {
-            pool: pool_use(stats.pool.unwrap_or_default()),
-            handlers: stats.handlers.into_iter().take(subscriptions).map(pool_use).collect(),
-            cpu: stats.cpu.map(
-                |v1::Cpu {
-                     used_millicores,
-                     available_millicores,
-                 }| Cpu {
-                    used_millicores,
-                    available_millicores,
-                },
-            ),
+        pool: report.stats.map(|stats| PoolConfig {
+            pool: configured_limits(stats.pool.unwrap_or_default()),
+            handlers: stats
+                .handlers
+                .into_iter()
+                .take(subscriptions)
+                .map(configured_limits)
+                .collect(),
         }),
     })
 }
@@ -226,7 +222,7 @@ pub fn settlements(settlements: Vec<v1::Settlement>) -> Parsed<Vec<Settlement>> 
             (v1::Outcome::GiveBack, _) => Outcome::GiveBack,
         };
         Ok(Settlement {
-            first_token: settlement.first_token,
+            first_token: Token(settlement.first_token),
             count: settlement.count,
             outcome,
             abandoned: settlement.abandoned,
@@ -235,52 +231,13 @@ pub fn settlements(settlements: Vec<v1::Settlement>) -> Parsed<Vec<Settlement>> 
     settlements.into_iter().map(settlement).collect()
 }
 
-fn pool_use(used: v1::PoolUse) -> PoolUse {
-    let v1::PoolLimits {
-        min,
-        max,
-        idle_timeout_ms,
-    } = used.configured.unwrap_or_default();
-    PoolUse {
-        configured: PoolLimits {
-            min,
-            max,
-            idle_timeout: Duration::from_millis(idle_timeout_ms),
-        },
-        size: used.size,
-        busy: used.busy,
-        peak: used.peak,
-        peak_busy: used.peak_busy,
-        waits: used.waits,
-        wait_time: Duration::from_micros(used.wait_time_us),
-        created: used.created,
-        idle_timeouts: used.idle_timeouts,
-        handled: used.handled,
-        handler_time: Duration::from_micros(used.handler_time_us),
+fn configured_limits(used: v1::PoolUse) -> PoolLimits {
+    let configured = used.configured.unwrap_or_default();
+    PoolLimits {
+        min: configured.min,
+        max: configured.max,
+        idle_timeout: Duration::from_millis(configured.idle_timeout_ms),
     }
-}
-
-pub fn settings(settings: v1::QueueSettings) -> Parsed<SettingsChange> {
-    if let Some(attempts) = settings
-        .max_attempts
-        .filter(|attempts| !(1..=limits::MAX_ATTEMPTS).contains(attempts))
-    {
-        return Err(format!(
-            "max_attempts is {attempts}; it must be from 1 to {}",
-            limits::MAX_ATTEMPTS
-        ));
-    }
-    Ok(SettingsChange {
-        max_attempts: settings.max_attempts.map(|attempts| attempts as u16),
-        backoff: duration("backoff", settings.backoff_ms)?,
-        max_backoff: duration("longest backoff", settings.max_backoff_ms)?,
-        max_in_flight: settings.max_in_flight.map(NonZeroU32::new),
-        rate: settings.rate.map(rate).transpose()?,
-        max_messages: settings.max_messages.map(NonZeroU64::new),
-        max_bytes: settings.max_bytes.map(NonZeroU64::new),
-        ttl: duration("TTL", settings.ttl_ms)?.map(|ttl| (!ttl.is_zero()).then_some(ttl)),
-        dedup_window: duration("dedup window", settings.dedup_window_ms)?,
-    })
 }
 
 pub fn rate(rate: v1::Rate) -> Parsed<Option<Rate>> {
@@ -309,7 +266,7 @@ pub fn dead_filter(filter: Option<v1::DeadFilter>) -> Parsed<DeadFilter> {
         limits::MAX_ERROR_BYTES,
     )?;
     Ok(DeadFilter {
-        id: filter.id,
+        id: filter.id.map(MessageId),
         text: filter.text.map(|given| text("text to match", given)).transpose()?,
         within: filter.within_ms.map(Duration::from_millis),
         limit: filter.limit,

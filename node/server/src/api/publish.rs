@@ -4,7 +4,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use latchq_limits as limits;
-use latchq_machine::{Action, Command, Reply};
+use latchq_machine::{Action, Command, ProducerId, Reply};
 use latchq_proto::packed::PackedPart;
 use latchq_proto::v1::publish_service_server::PublishService;
 use latchq_proto::v1::*;
@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::access::{Caller, DENIED};
 use super::status::{invalid, unexpected};
 use super::{Answer, Api, Responses, parse, render};
-use crate::cluster::Cluster;
+use crate::group::Group;
 
 fn results(reply: Reply) -> Result<Vec<PartResult>, Status> {
     match reply {
@@ -42,7 +42,7 @@ impl PublishService for Api {
         let part = parse::parts(vec![self.admit(request)?.1.part.unwrap_or_default()])
             .map_err(invalid)?
             .remove(0);
-        let results = results(self.0.act(None, Action::Publish(part)).await?)?;
+        let results = results(self.act(None, Action::Publish(part)).await?)?;
         Ok(Response::new(PublishResponse {
             placements: results.into_iter().flat_map(|result| result.placements).collect(),
         }))
@@ -50,17 +50,21 @@ impl PublishService for Api {
 
     async fn open_producer(&self, request: Request<OpenProducerRequest>) -> Answer<OpenProducerResponse> {
         self.admit(request)?;
-        let producer = rand::random();
-        self.0.commit(Command::OpenProducer { producer }).await?;
-        Ok(Response::new(OpenProducerResponse { producer_id: producer }))
+        let producer = ProducerId(rand::random());
+        self.node.group.commit(Command::OpenProducer { producer }).await?;
+        Ok(Response::new(OpenProducerResponse {
+            producer_id: producer.0,
+        }))
     }
 
     async fn produce(&self, request: Request<Streaming<ProduceRequest>>) -> Answer<Self::ProduceStream> {
-        let (cluster, (caller, mut batches)) = (self.0.clone(), self.admit(request)?);
+        let (caller, mut batches) = self.admit(request)?;
+        let group = self.node.group.clone();
         self.stream(
             &caller.clone(),
             async_stream::try_stream! {
-                let (mut unconfirmed, mut more) = (FuturesOrdered::new(), true);
+                let mut unconfirmed = FuturesOrdered::new();
+                let mut more = true;
                 loop {
                     let has_room = unconfirmed.len() < limits::MAX_UNCONFIRMED_BATCHES;
                     let event = tokio::select! {
@@ -72,7 +76,7 @@ impl PublishService for Api {
                     match event {
                         Event::Committed(response) => yield response?,
                         Event::Received(batch) => match batch? {
-                            Some(batch) => unconfirmed.push_back(submit(&cluster, &caller, batch).await?),
+                            Some(batch) => unconfirmed.push_back(submit(&group, &caller, batch).await?),
                             None => more = false,
                         },
                     }
@@ -89,12 +93,12 @@ enum Event {
 
 /// Returns once the batch is admitted, with the wait for its commit.
 async fn submit(
-    cluster: &Arc<Cluster>,
+    group: &Arc<Group>,
     caller: &Caller,
     batch: ProduceRequest,
 ) -> Result<BoxFuture<'static, Result<ProduceResponse, Status>>, Status> {
     let ProduceRequest {
-        producer_id: producer,
+        producer_id,
         sequence,
         confirmed,
         parts,
@@ -115,16 +119,16 @@ async fn submit(
         .zip(&denials)
         .filter_map(|(part, denial)| denial.is_none().then_some(part));
     let parts = parse::parts(allowed.collect::<Vec<_>>()).map_err(invalid)?;
-    let committed = cluster
+    let committed = group
         .submit(&Command::Produce {
-            producer,
+            producer: ProducerId(producer_id),
             sequence,
             confirmed,
             parts,
         })
         .await?;
     Ok(Box::pin(async move {
-        let mut results = results(committed.await?.1)?.into_iter();
+        let mut results = results(committed.await?.reply)?.into_iter();
         let results = denials
             .into_iter()
             .filter_map(|denial| denial.map(denied).or_else(|| results.next()));

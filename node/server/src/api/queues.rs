@@ -1,13 +1,15 @@
 use std::time::Duration;
 
 use latchq_limits as limits;
-use latchq_machine::{self as machine, Action, JobId, Reply};
+use latchq_machine::{self as machine, Action, JobId, MessageId, Reply};
 use latchq_proto::v1::queue_service_server::QueueService;
 use latchq_proto::v1::*;
+use tokio::task::coop::consume_budget;
 use tonic::{Code, Request, Response, Status};
 
+use super::calls::collect;
 use super::status::{invalid, unexpected, with_reason};
-use super::{Answer, Api, parse, render, stored};
+use super::{Answer, Api, parse, render, settings, stored};
 
 const DEFAULT_PEEK: u32 = 10;
 const JOB_WAIT: Duration = Duration::from_secs(1);
@@ -41,50 +43,59 @@ fn parse_job(request: &StartJobRequest) -> Result<machine::JobKind, String> {
 impl QueueService for Api {
     async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Answer<ListQueuesResponse> {
         let (caller, ListQueuesRequest { after }) = self.admit(request)?;
-        let read = self.0.read(|machine| {
-            let seen = machine.queues_after(&after).filter(|queue| caller.sees(&queue.name));
-            Ok(seen.take(limits::MAX_PAGE_ITEMS).collect())
-        });
-        let page: Vec<_> = read.await?;
-        let (more, now) = (page.len() == limits::MAX_PAGE_ITEMS, self.0.clock.now());
-        let queues = page.into_iter().map(|queue| render::queue(queue, now)).collect();
+        self.node.group.catch_up().await?;
+        let now = self.node.clock.now();
+        let mut queues = Vec::new();
+        for summary in self.node.group.queue_summaries(after) {
+            // It may have been deleted since its page was read.
+            if caller.sees(&summary.name)
+                && let Ok(queue) = self.node.group.view(|machine| machine.queue(&summary.name))
+            {
+                queues.push(render::queue(queue, now));
+            }
+            if queues.len() == limits::MAX_PAGE_ITEMS {
+                break;
+            }
+            consume_budget().await;
+        }
+        let more = queues.len() == limits::MAX_PAGE_ITEMS;
         Ok(Response::new(ListQueuesResponse { queues, more }))
     }
 
     async fn get_queue(&self, request: Request<GetQueueRequest>) -> Answer<GetQueueResponse> {
         let name = queue_name(self.admit(request)?.1.queue)?;
-        let queue = self.0.read(|machine| machine.queue(&name)).await?;
+        let queue = self.read(|machine| machine.queue(&name)).await?;
         Ok(Response::new(GetQueueResponse {
-            queue: Some(render::queue(queue, self.0.clock.now())),
+            queue: Some(render::queue(queue, self.node.clock.now())),
         }))
     }
 
     async fn set_queue(&self, request: Request<SetQueueRequest>) -> Answer<SetQueueResponse> {
         let request = self.admit(request)?.1;
         let name = queue_name(request.queue)?;
-        let change = parse::settings(request.settings.unwrap_or_default()).map_err(invalid)?;
-        self.0
-            .act(
-                request.request_id,
-                Action::SetQueue {
-                    queue: name.clone(),
-                    change,
-                },
-            )
-            .await?;
-        let queue = self.0.read_local(|machine| machine.queue(&name))?;
+        let changes = settings::parse(request.settings.unwrap_or_default()).map_err(invalid)?;
+        self.act(
+            request.request_id,
+            Action::SetQueue {
+                queue: name.clone(),
+                changes,
+            },
+        )
+        .await?;
+        let queue = self.read_local(|machine| machine.queue(&name)).await?;
         Ok(Response::new(SetQueueResponse {
-            queue: Some(render::queue(queue, self.0.clock.now())),
+            queue: Some(render::queue(queue, self.node.clock.now())),
         }))
     }
 
     async fn peek_queue(&self, request: Request<PeekQueueRequest>) -> Answer<PeekQueueResponse> {
         let PeekQueueRequest { queue, limit } = self.admit(request)?.1;
         limits::check_count("messages to peek at", limit as usize, limits::MAX_PAGE_ITEMS).map_err(invalid)?;
-        let (name, limit) = (queue_name(queue)?, if limit == 0 { DEFAULT_PEEK } else { limit });
-        let views = self.0.read(|machine| machine.peek(&name, limit.into())).await?;
+        let name = queue_name(queue)?;
+        let limit = if limit == 0 { DEFAULT_PEEK } else { limit };
+        let views = self.read(|machine| machine.peek(&name, limit.into())).await?;
         Ok(Response::new(PeekQueueResponse {
-            messages: stored::with_bodies(&self.0, &views).await?.0,
+            messages: stored::with_bodies(&self.node.group, &views).await?.messages,
         }))
     }
 
@@ -92,7 +103,6 @@ impl QueueService for Api {
         let request = self.admit(request)?.1;
         let kind = parse_job(&request).map_err(invalid)?;
         match self
-            .0
             .act(
                 request.request_id,
                 Action::StartJob {
@@ -108,11 +118,13 @@ impl QueueService for Api {
     }
 
     async fn wait_job(&self, request: Request<WaitJobRequest>) -> Answer<WaitJobResponse> {
-        let (id, mut applied) = (JobId(self.admit(request)?.1.job_id), self.0.state.watch_applied());
-        self.0.catch_up().await?;
-        let progress = || self.0.state.lock().machine().job(id);
-        let finished =
-            async { while progress().is_some_and(|progress| !progress.finished) && applied.changed().await.is_ok() {} };
+        let (_, request) = self.admit(request)?;
+        let group = &self.node.group;
+        let mut applied = group.watch_applied();
+        group.catch_up().await?;
+        let progress = || group.view(|machine| machine.job(JobId(request.job_id)));
+        let is_running = || progress().is_some_and(|progress| !progress.finished);
+        let finished = async { while is_running() && applied.changed().await.is_ok() {} };
         let _ = tokio::time::timeout(JOB_WAIT, finished).await;
         let progress = progress().ok_or_else(|| {
             with_reason(
@@ -128,7 +140,7 @@ impl QueueService for Api {
     }
 
     async fn summarize_dead(&self, request: Request<SummarizeDeadRequest>) -> Answer<SummarizeDeadResponse> {
-        let groups = stored::summarize_dead(&self.0, &queue_name(self.admit(request)?.1.queue)?).await?;
+        let groups = stored::summarize_dead(self, &queue_name(self.admit(request)?.1.queue)?).await?;
         Ok(Response::new(SummarizeDeadResponse { groups }))
     }
 
@@ -139,10 +151,10 @@ impl QueueService for Api {
             after_id,
         } = self.admit(request)?.1;
         stored::list_dead(
-            &self.0,
+            self,
             &queue_name(queue)?,
             parse::dead_filter(filter).map_err(invalid)?,
-            after_id,
+            MessageId(after_id),
         )
         .await
         .map(Response::new)
@@ -150,14 +162,12 @@ impl QueueService for Api {
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
         let (caller, _) = self.admit(request)?;
-        let mut topics: Vec<Topic> = self
-            .0
-            .read(|machine| Ok(machine.topics().map(|(name, queues)| Topic { name, queues }).collect()))
-            .await?;
+        self.node.group.catch_up().await?;
+        let mut topics = collect(self.node.group.topics().map(|(name, queues)| Topic { name, queues })).await;
         topics.retain(|topic| caller.sees(&topic.name));
-        topics
-            .iter_mut()
-            .for_each(|topic| topic.queues.retain(|queue| caller.sees(queue)));
+        for topic in &mut topics {
+            topic.queues.retain(|queue| caller.sees(queue));
+        }
         Ok(Response::new(ListTopicsResponse { topics }))
     }
 
@@ -167,15 +177,14 @@ impl QueueService for Api {
             topic,
             queue,
         } = self.admit(request)?.1;
-        self.0
-            .act(
-                request_id,
-                Action::Subscribe {
-                    topic: topic_name(topic)?,
-                    queue: queue_name(queue)?,
-                },
-            )
-            .await?;
+        self.act(
+            request_id,
+            Action::Subscribe {
+                topic: topic_name(topic)?,
+                queue: queue_name(queue)?,
+            },
+        )
+        .await?;
         Ok(Response::new(SubscribeResponse {}))
     }
 
@@ -185,28 +194,26 @@ impl QueueService for Api {
             topic,
             queue,
         } = self.admit(request)?.1;
-        self.0
-            .act(
-                request_id,
-                Action::Unsubscribe {
-                    topic: topic_name(topic)?,
-                    queue: queue_name(queue)?,
-                },
-            )
-            .await?;
+        self.act(
+            request_id,
+            Action::Unsubscribe {
+                topic: topic_name(topic)?,
+                queue: queue_name(queue)?,
+            },
+        )
+        .await?;
         Ok(Response::new(UnsubscribeResponse {}))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
         let DeleteTopicRequest { request_id, topic } = self.admit(request)?.1;
-        self.0
-            .act(
-                request_id,
-                Action::DeleteTopic {
-                    topic: topic_name(topic)?,
-                },
-            )
-            .await?;
+        self.act(
+            request_id,
+            Action::DeleteTopic {
+                topic: topic_name(topic)?,
+            },
+        )
+        .await?;
         Ok(Response::new(DeleteTopicResponse {}))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use latchq_limits as limits;
-use latchq_machine::{self as machine, Command, Reply, WorkerId};
+use latchq_machine::{self as machine, Command, Reply, Token, WorkerId};
 use latchq_proto::v1::*;
 use prost::Message as _;
 use tokio::time::{Instant, sleep_until};
@@ -14,8 +14,9 @@ use tonic::Status;
 use super::parse;
 use super::sender::Sender;
 use super::status::{invalid, stopping, unavailable};
-use crate::cluster::Cluster;
-use crate::meter::Meter;
+use crate::cluster::ThisNode;
+use crate::group::Group;
+use crate::net::transit_limit::TransitLimit;
 
 const DEFAULT_LEASE_MS: u64 = 30_000;
 const DEFAULT_WORKER: &str = "unary";
@@ -82,18 +83,21 @@ fn parse_receive(request: ReceiveRequest) -> Result<(machine::Attach, u32, Durat
 }
 
 pub(super) async fn receive(
-    cluster: &Arc<Cluster>,
+    node: &ThisNode,
     request: ReceiveRequest,
-    meter: &Meter,
+    transit: &TransitLimit,
 ) -> Result<Vec<Received>, Status> {
     let (attach, most, wait) = parse_receive(request).map_err(invalid)?;
-    let (worker, renewal_interval, mut renewed) = (attach.worker, attach.lease / 3, Instant::now());
+    let group = &node.group;
+    let worker = attach.worker;
+    let renewal_interval = attach.lease / 3;
+    let mut renewed = Instant::now();
     let deadline = renewed + wait;
     let mut waiting = Waiting {
-        sender: Sender::new(cluster.clone(), &attach, 0),
+        sender: Sender::new(group.clone(), &attach, Token::MIN),
         over: false,
     };
-    cluster.commit(Command::Receive { attach, most }).await?;
+    group.commit(Command::Receive { attach, most }).await?;
     waiting.sender.listen();
     // To the caller, a registration that lapsed before it was given anything is a failure of the cluster.
     let retriable = |status: Status| unavailable(status.message());
@@ -111,10 +115,10 @@ pub(super) async fn receive(
         tokio::select! {
             () = waiting.sender.woken.notified() => {}
             () = sleep_until(deadline) => {}
-            () = cluster.stopping.cancelled() => return Err(stopping()),
+            () = node.stopping.cancelled() => return Err(stopping()),
             () = sleep_until(renewed + renewal_interval) => {
                 renewed = Instant::now();
-                renew(cluster, worker).await.map_err(retriable)?;
+                renew(group, worker).await.map_err(retriable)?;
             }
         }
     };
@@ -124,24 +128,20 @@ pub(super) async fn receive(
         .collect();
     if messages.is_empty() {
         // Awaited, or the caller's next call could lose a message to this one.
-        cluster.commit(waiting.leave()).await?;
+        group.commit(waiting.leave()).await?;
     } else {
-        give_back_excess(cluster, worker, &mut messages).await?;
+        give_back_excess(group, worker, &mut messages).await?;
         if renewed.elapsed() > TOLERATED_LAG {
-            renew(cluster, worker).await.map_err(retriable)?;
+            renew(group, worker).await.map_err(retriable)?;
         }
-        meter.check_room(messages.iter().map(Received::encoded_len).sum())?;
+        transit.check_room(messages.iter().map(Received::encoded_len).sum())?;
     }
     waiting.over = true;
     Ok(messages)
 }
 
 /// The machine goes by the mean size of neighbouring messages, which may be far below that of these.
-async fn give_back_excess(
-    cluster: &Arc<Cluster>,
-    worker: WorkerId,
-    messages: &mut Vec<Received>,
-) -> Result<(), Status> {
+async fn give_back_excess(group: &Arc<Group>, worker: WorkerId, messages: &mut Vec<Received>) -> Result<(), Status> {
     let mut bytes = 0;
     let fitting = messages.iter().take_while(|message| {
         bytes += message.encoded_len() as u64;
@@ -149,13 +149,13 @@ async fn give_back_excess(
     });
     let excess = messages.split_off(fitting.count().max(1));
     let give_back = |it: &Received| machine::Settlement {
-        first_token: it.fence,
+        first_token: Token(it.fence),
         count: 1,
         outcome: machine::Outcome::GiveBack,
         abandoned: false,
     };
     if !excess.is_empty() {
-        cluster
+        group
             .commit(Command::Settle {
                 worker,
                 settlements: excess.iter().map(give_back).collect(),
@@ -182,30 +182,31 @@ fn with_receipts(worker: WorkerId, deliveries: Deliveries) -> impl Iterator<Item
     })
 }
 
-fn parse_receipt(receipt: &str) -> Result<(WorkerId, u64), Status> {
+fn parse_receipt(receipt: &str) -> Result<(WorkerId, Token), Status> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let parsed = receipt
         .split_once('-')
-        .and_then(|(worker, token)| hex(worker).map(WorkerId).zip(hex(token)));
+        .and_then(|(worker, token)| hex(worker).map(WorkerId).zip(hex(token).map(Token)));
     parsed.ok_or_else(|| invalid("that is not a receipt from Receive"))
 }
 
-async fn renew(cluster: &Arc<Cluster>, worker: WorkerId) -> Result<(), Status> {
+async fn renew(group: &Arc<Group>, worker: WorkerId) -> Result<(), Status> {
     let again = machine::Attach {
         worker,
         attachment: ATTACHMENT,
         register: false,
         ..Default::default()
     };
-    cluster.submit(&Command::Attach(again)).await?.await.map(drop)
+    group.submit(&Command::Attach(again)).await?.await?;
+    Ok(())
 }
 
-pub(super) async fn extend(cluster: &Arc<Cluster>, request: ExtendRequest) -> Result<(), Status> {
-    renew(cluster, parse_receipt(&request.receipt)?.0).await
+pub(super) async fn extend(group: &Arc<Group>, request: ExtendRequest) -> Result<(), Status> {
+    renew(group, parse_receipt(&request.receipt)?.0).await
 }
 
 /// Returns whether every receipt was live.
-pub(super) async fn settle(cluster: &Arc<Cluster>, request: SettleRequest) -> Result<bool, Status> {
+pub(super) async fn settle(group: &Arc<Group>, request: SettleRequest) -> Result<bool, Status> {
     let SettleRequest {
         receipts,
         outcome,
@@ -237,12 +238,12 @@ pub(super) async fn settle(cluster: &Arc<Cluster>, request: SettleRequest) -> Re
         count: 1,
         ..all.clone()
     });
-    let (_, reply) = cluster
+    let logged = group
         .submit(&Command::Settle {
             worker,
             settlements: each.collect(),
         })
         .await?
         .await?;
-    Ok(reply == Reply::Done)
+    Ok(logged.reply == Reply::Done)
 }

@@ -1,38 +1,31 @@
 //! The gRPC status of each failure.
 
-use std::collections::HashMap;
-use std::time::Duration;
-
 use latchq_machine::{Refusal, Reply, TargetKind};
-use latchq_proto::{ERROR_DOMAIN, reason};
+use latchq_proto::reason;
 use tonic::{Code, Status};
-use tonic_types::{ErrorDetails, StatusExt};
 
-pub(crate) fn with_reason(code: Code, reason: &str, message: impl Into<String>) -> Status {
-    let mut details = ErrorDetails::with_error_info(reason, ERROR_DOMAIN, HashMap::new());
-    match code {
-        Code::Unavailable => details.set_retry_info(Some(Duration::from_millis(100))),
-        Code::ResourceExhausted => details.set_retry_info(Some(Duration::from_secs(1))),
-        _ => &mut details,
-    };
-    Status::with_error_details(code, message, details)
+use crate::group::GroupError;
+pub(crate) use crate::net::status::{invalid, unavailable, with_reason};
+
+impl From<GroupError> for Status {
+    fn from(error: GroupError) -> Status {
+        let message = error.to_string();
+        match error {
+            GroupError::Refused(refusal) => refused(&refusal, None),
+            GroupError::NeedsUpgrade { .. } => with_reason(Code::FailedPrecondition, "UPGRADE_UNFINISHED", message),
+            GroupError::NoQuorum { .. } => with_reason(Code::Unavailable, "NO_QUORUM", message),
+            GroupError::SlowLeader
+            | GroupError::NotLeader
+            | GroupError::Overloaded
+            | GroupError::Stopping
+            | GroupError::Failed(_)
+            | GroupError::Raft(_) => unavailable(message),
+        }
+    }
 }
 
-pub(crate) fn invalid(message: impl Into<String>) -> Status {
-    with_reason(Code::InvalidArgument, "INVALID", message)
-}
-
-pub(crate) fn unavailable(message: impl Into<String>) -> Status {
-    with_reason(Code::Unavailable, "UNAVAILABLE", message)
-}
-
-pub(crate) fn stopping() -> Status {
-    unavailable("this node is stopping")
-}
-
-pub(crate) fn no_quorum(node: &str) -> Status {
-    let message = format!("no quorum: node {node} is not in touch with a majority of the nodes; see `latchq status`");
-    with_reason(Code::Unavailable, "NO_QUORUM", message)
+pub(super) fn stopping() -> Status {
+    GroupError::Stopping.into()
 }
 
 pub(super) fn unexpected(reply: Reply) -> Status {
@@ -56,9 +49,11 @@ pub(super) fn classify(refusal: &Refusal) -> (Code, &'static str) {
         Refusal::NoSuchHold { .. } => (Code::FailedPrecondition, "NO_SUCH_HOLD"),
         Refusal::HoldLost { .. } => (Code::FailedPrecondition, reason::HOLD_LOST),
         Refusal::DiskLow(_) => (Code::ResourceExhausted, "DISK_LOW"),
-        Refusal::ReservedHold { .. } | Refusal::BadPool(_) | Refusal::TooLargeForTopic(_) => {
-            (Code::InvalidArgument, "INVALID")
-        }
+        Refusal::ReservedHold { .. }
+        | Refusal::NoSuchConsumer { .. }
+        | Refusal::BadPoolMax { .. }
+        | Refusal::BadPoolMin { .. }
+        | Refusal::TooLargeForTopic { .. } => (Code::InvalidArgument, "INVALID"),
         Refusal::LatchDiffers(_) => (Code::AlreadyExists, "LATCH_DIFFERS"),
         Refusal::InUse { .. } => (Code::FailedPrecondition, "IN_USE"),
         Refusal::WorkerGone => (Code::FailedPrecondition, reason::WORKER_GONE),
@@ -69,28 +64,30 @@ pub(super) fn classify(refusal: &Refusal) -> (Code, &'static str) {
     }
 }
 
-pub(crate) fn refused(refusal: &Refusal, suggestion: Option<String>) -> Status {
-    let advice = match (suggestion, refusal) {
-        (Some(nearest), _) => format!("; did you mean {nearest}?"),
-        (None, Refusal::NoSuchTarget(target)) => match target.kind {
-            TargetKind::Queue => {
-                format!(
-                    "; see `latchq queue list`, or make it with `latchq queue set {}`",
-                    target.name
-                )
-            }
-            TargetKind::Named => {
-                format!(
-                    "; see `latchq latch list`, or make it with `latchq latch create {}`",
-                    target.name
-                )
-            }
-            _ => "; see `latchq pool list`".to_owned(),
-        },
-        (None, Refusal::NoSuchTopic(_)) => "; see `latchq topic list`".to_owned(),
-        (None, Refusal::NoSuchHold { .. }) => "; name the one to release with --hold".to_owned(),
-        (None, _) => String::new(),
+/// `suggestion` is the known name nearest to an unknown one.
+pub(super) fn refused(refusal: &Refusal, suggestion: Option<String>) -> Status {
+    let advice = suggestion
+        .map(|nearest| format!("did you mean {nearest}?"))
+        .or_else(|| advice(refusal));
+    let message = match advice {
+        Some(advice) => format!("{refusal}; {advice}"),
+        None => refusal.to_string(),
     };
     let (code, reason) = classify(refusal);
-    with_reason(code, reason, format!("{refusal}{advice}"))
+    with_reason(code, reason, message)
+}
+
+fn advice(refusal: &Refusal) -> Option<String> {
+    Some(match refusal {
+        Refusal::NoSuchTarget(target) => match (target.kind, &target.name) {
+            (TargetKind::Queue, name) => format!("see `latchq queue list`, or make it with `latchq queue set {name}`"),
+            (TargetKind::Named, name) => {
+                format!("see `latchq latch list`, or make it with `latchq latch create {name}`")
+            }
+            _ => "see `latchq pool list`".to_owned(),
+        },
+        Refusal::NoSuchTopic(_) => "see `latchq topic list`".to_owned(),
+        Refusal::NoSuchHold { .. } => "name the one to release with --hold".to_owned(),
+        _ => return None,
+    })
 }

@@ -3,74 +3,89 @@
 use std::collections::BTreeMap;
 
 use latchq_limits as limits;
-use latchq_machine::{DeadFilter, MessagesView, headline};
+use latchq_machine::{DeadFilter, MessageId, MessagesView, headline};
 use latchq_proto::packed;
 use latchq_proto::v1::{DeadGroup, DeadReason, ListDeadResponse, Message, StoredMessage};
 use tonic::Status;
 
-use super::render;
-use crate::cluster::Cluster;
+use super::{Api, render};
+use crate::group::Group;
 
 /// A page is closed at this size, unless one message is larger.
 const PAGE_BYTES: usize = 2 << 20;
 
-/// The messages with their bodies, and whether the page had room for them all.
-pub async fn with_bodies(cluster: &Cluster, views: &[MessagesView]) -> Result<(Vec<StoredMessage>, bool), Status> {
-    let (mut messages, mut bytes) = (Vec::new(), 0);
-    for (view, id) in views
-        .iter()
-        .flat_map(|view| view.ids.clone().map(move |id| (view, id)))
-        .collect::<Vec<_>>()
-    {
-        let read = cluster.state.lock().read_bodies([(view.queue, id..id + 1)]);
-        let body = read.finish().await.map_err(|error| cluster.fail(error))?.remove(0);
-        bytes += body.len();
-        if bytes > PAGE_BYTES && !messages.is_empty() {
-            return Ok((messages, false));
+pub struct Page {
+    pub messages: Vec<StoredMessage>,
+    /// Whether it had room for all that were asked for.
+    is_whole: bool,
+}
+
+pub async fn with_bodies(group: &Group, views: &[MessagesView]) -> Result<Page, Status> {
+    let mut messages = Vec::new();
+    let mut bytes = 0;
+    for view in views {
+        for id in MessageId::each(view.ids.clone()) {
+            let body = group.read_body(view.queue, id).await?;
+            bytes += body.len();
+            if bytes > PAGE_BYTES && !messages.is_empty() {
+                let is_whole = false;
+                return Ok(Page { messages, is_whole });
+            }
+            // One that has been finished since the view was taken is left out.
+            if let Some(encoded) = packed::contents(body)
+                && let Ok(message) = Message::from_bytes(encoded)
+            {
+                messages.push(render::stored_message(view, id, message));
+            }
         }
-        // One that has been finished since the view was taken is left out.
-        let message = packed::contents(body).and_then(|encoded| Message::from_bytes(encoded).ok());
-        messages.extend(message.map(|message| render::stored_message(view, id, message)));
     }
-    Ok((messages, true))
+    let is_whole = true;
+    Ok(Page { messages, is_whole })
 }
 
 pub async fn list_dead(
-    cluster: &Cluster,
+    api: &Api,
     queue: &str,
     mut filter: DeadFilter,
-    mut after: u64,
+    mut after: MessageId,
 ) -> Result<ListDeadResponse, Status> {
-    cluster.catch_up().await?;
+    api.node.group.catch_up().await?;
     filter.limit = Some(filter.limit.unwrap_or(u64::MAX).min(limits::MAX_PAGE_ITEMS as u64));
-    loop {
-        let scan = cluster.read_local(|machine| machine.scan_dead(queue, &filter, after, cluster.clock.now()))?;
+    // Goes on until a stretch has a match, or the search is over.
+    let scan = loop {
+        let now = api.node.clock.now();
+        let scan = api
+            .read_local(|machine| machine.scan_dead(queue, &filter, after, now))
+            .await?;
         match scan.resume_after {
             Some(further) if scan.found.is_empty() && further > after => after = further,
-            resume_after => {
-                let (messages, whole) = with_bodies(cluster, &scan.found).await?;
-                let resume_after = resume_after.filter(|_| filter.limit != Some(0));
-                let next_after_id = if whole {
-                    resume_after
-                } else {
-                    messages.last().map(|message| message.id)
-                };
-                return Ok(ListDeadResponse {
-                    messages,
-                    next_after_id,
-                });
-            }
+            _ => break scan,
         }
         tokio::task::yield_now().await;
-    }
+    };
+    let Page { messages, is_whole } = with_bodies(&api.node.group, &scan.found).await?;
+    let next_after_id = if !is_whole {
+        messages.last().map(|message| message.id)
+    } else if filter.limit == Some(0) {
+        None
+    } else {
+        scan.resume_after.map(|id| id.0)
+    };
+    Ok(ListDeadResponse {
+        messages,
+        next_after_id,
+    })
 }
 
-pub async fn summarize_dead(cluster: &Cluster, queue: &str) -> Result<Vec<DeadGroup>, Status> {
-    cluster.catch_up().await?;
-    let (mut counts, mut next) = (BTreeMap::<(DeadReason, String), u64>::new(), Some(0));
+pub async fn summarize_dead(api: &Api, queue: &str) -> Result<Vec<DeadGroup>, Status> {
+    api.node.group.catch_up().await?;
+    let mut counts = BTreeMap::<(DeadReason, String), u64>::new();
+    let mut next = Some(MessageId::MIN);
     while let Some(after) = next {
-        let scan = cluster
-            .read_local(|machine| machine.scan_dead(queue, &DeadFilter::default(), after, cluster.clock.now()))?;
+        let now = api.node.clock.now();
+        let scan = api
+            .read_local(|machine| machine.scan_dead(queue, &DeadFilter::default(), after, now))
+            .await?;
         for view in scan.found {
             let mut group = (render::dead_reason(view.reason), headline(&view.error).to_owned());
             if counts.len() >= limits::MAX_PAGE_ITEMS && !counts.contains_key(&group) {

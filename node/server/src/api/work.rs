@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
-use latchq_machine::{self as machine, Command, WorkerId};
+use latchq_machine::{self as machine, Command, PoolConfig, Token, WorkerId};
 use latchq_proto::v1::work_request::Request as Said;
 use latchq_proto::v1::work_service_server::WorkService;
 use latchq_proto::v1::*;
@@ -15,8 +15,9 @@ use super::access::Caller;
 use super::sender::Sender;
 use super::status::invalid;
 use super::{Answer, Api, Responses, parse, receive};
-use crate::cluster::Cluster;
-use crate::meter::Meter;
+use crate::cluster::ThisNode;
+use crate::cluster::telemetry::ReportNumber;
+use crate::net::transit_limit::TransitLimit;
 
 /// About how much one response carries.
 const RESPONSE_BYTES: u64 = 256 * 1024;
@@ -27,10 +28,10 @@ impl WorkService for Api {
     type WorkStream = Responses<WorkResponse>;
 
     async fn receive(&self, request: Request<ReceiveRequest>) -> Answer<ReceiveResponse> {
-        let meter = request.extensions().get::<Meter>().cloned().unwrap_or_default();
+        let transit = request.extensions().get::<TransitLimit>().cloned().unwrap_or_default();
         let (caller, request) = self.admit(request)?;
         tokio::select! {
-            messages = receive::receive(&self.0, request, &meter) => {
+            messages = receive::receive(&self.node, request, &transit) => {
                 Ok(Response::new(ReceiveResponse { messages: messages? }))
             }
             status = self.revoked(&caller) => Err(status),
@@ -38,23 +39,24 @@ impl WorkService for Api {
     }
 
     async fn extend(&self, request: Request<ExtendRequest>) -> Answer<ExtendResponse> {
-        receive::extend(&self.0, self.admit(request)?.1)
+        receive::extend(&self.node.group, self.admit(request)?.1)
             .await
             .map(|()| Response::new(ExtendResponse {}))
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
-        receive::settle(&self.0, self.admit(request)?.1)
+        receive::settle(&self.node.group, self.admit(request)?.1)
             .await
             .map(|settled| Response::new(SettleResponse { settled }))
     }
 
     async fn work(&self, request: Request<Streaming<WorkRequest>>) -> Answer<Self::WorkStream> {
-        let (cluster, (caller, requests)) = (self.0.clone(), self.admit(request)?);
+        let (caller, requests) = self.admit(request)?;
+        let node = self.node.clone();
         self.stream(
             &caller.clone(),
             async_stream::try_stream! {
-                let mut session = Session::attach(cluster, caller, requests).await?;
+                let mut session = Session::attach(node, caller, requests).await?;
                 while let Some(response) = session.next().await? {
                     yield response;
                 }
@@ -66,7 +68,8 @@ impl WorkService for Api {
         let request = self.admit(request)?.1;
         let settlements = parse::settlements(request.settlements).map_err(invalid)?;
         let reply = self
-            .0
+            .node
+            .group
             .commit(Command::Leave {
                 worker: WorkerId(request.worker_id),
                 settlements,
@@ -79,6 +82,7 @@ impl WorkService for Api {
 }
 
 struct Session {
+    node: Arc<ThisNode>,
     sender: Sender,
     caller: Caller,
     attach: machine::Attach,
@@ -86,11 +90,13 @@ struct Session {
     /// Each resolves to its sequence once this node has applied it, so a node that falls behind looks stalled.
     reports: FuturesOrdered<BoxFuture<'static, Result<u64, Status>>>,
     confirmed: u64,
+    /// The limits of the worker's pool, as this stream last logged them.
+    logged_pool: Option<PoolConfig>,
 }
 
 impl Session {
     async fn attach(
-        cluster: Arc<Cluster>,
+        node: Arc<ThisNode>,
         caller: Caller,
         mut requests: Streaming<WorkRequest>,
     ) -> Result<Session, Status> {
@@ -101,18 +107,21 @@ impl Session {
             return Err(invalid("the first request must be an Attach"));
         };
         caller.may_subscribe(&attach.subscriptions)?;
-        let (received_token, attach) = (attach.received_token, parse::attach(attach).map_err(invalid)?);
+        let received = Token(attach.received_token);
+        let attach = parse::attach(attach).map_err(invalid)?;
         // Made first, so that the worker is detached even if the stream is dropped during the commit.
-        let sender = Sender::new(cluster.clone(), &attach, received_token);
+        let sender = Sender::new(node.group.clone(), &attach, received);
         let session = Session {
+            node: node.clone(),
             sender,
             caller,
             attach,
             requests,
             reports: FuturesOrdered::new(),
             confirmed: 0,
+            logged_pool: None,
         };
-        cluster.commit(Command::Attach(session.attach.clone())).await?;
+        node.group.commit(Command::Attach(session.attach.clone())).await?;
         session.sender.listen();
         Ok(session)
     }
@@ -140,14 +149,36 @@ impl Session {
 
     async fn submit(&mut self, report: Report) -> Result<(), Status> {
         self.caller.may_settle(&report.settlements)?;
-        let (cluster, sequence) = (self.sender.cluster.clone(), report.sequence);
-        let committed = cluster
-            .submit(&Command::Report(parse::report(report, &self.attach).map_err(invalid)?))
-            .await?;
+        let stats = report.stats.clone();
+        let mut report = parse::report(report, &self.attach).map_err(invalid)?;
+        let sequence = report.sequence;
+        if let Some(stats) = stats {
+            self.keep_stats(sequence, stats);
+        }
+        // The limits come with the statistics, every second, and never change.
+        if report.pool == self.logged_pool {
+            report.pool = None;
+        } else if report.pool.is_some() {
+            self.logged_pool.clone_from(&report.pool);
+        }
+
+        let group = self.node.group.clone();
+        let committed = group.submit(&Command::Report(report)).await?;
         self.reports.push_back(Box::pin(async move {
-            cluster.applied(committed.await?.0).await.map(|()| sequence)
+            let logged = committed.await?;
+            group.applied(logged.index).await?;
+            Ok(sequence)
         }));
         Ok(())
+    }
+
+    fn keep_stats(&self, sequence: u64, mut stats: PoolStats) {
+        stats.handlers.truncate(self.attach.subscriptions.len());
+        stats.handlers.shrink_to_fit();
+        let attachment = self.attach.attachment;
+        self.node
+            .telemetry
+            .hear(self.attach.worker, ReportNumber { attachment, sequence }, stats);
     }
 }
 

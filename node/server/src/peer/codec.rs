@@ -1,22 +1,22 @@
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut};
-use latchq_machine::sharing;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use latchq_machine::encoding::{self, DecodeOwned};
+use minicbor::Encode;
+use minicbor::encode::write::Writer;
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
-/// Sends `Out` and receives `In`, as postcard.
-pub struct Postcard<Out, In>(PhantomData<fn(Out) -> In>);
+/// Sends `Out` and receives `In`, encoded as the machine encodes its own types.
+pub struct Cbor<Out, In>(PhantomData<fn(Out) -> In>);
 
-impl<Out, In> Default for Postcard<Out, In> {
+impl<Out, In> Default for Cbor<Out, In> {
     fn default() -> Self {
         Self(PhantomData)
     }
 }
 
-impl<Out: Serialize + Send + 'static, In: DeserializeOwned + Send + 'static> Codec for Postcard<Out, In> {
+impl<Out: Encode<()> + Send + 'static, In: DecodeOwned + Send + 'static> Codec for Cbor<Out, In> {
     type Encode = Out;
     type Decode = In;
     type Encoder = Self;
@@ -31,25 +31,23 @@ impl<Out: Serialize + Send + 'static, In: DeserializeOwned + Send + 'static> Cod
     }
 }
 
-impl<Out: Serialize, In> Encoder for Postcard<Out, In> {
+impl<Out: Encode<()>, In> Encoder for Cbor<Out, In> {
     type Item = Out;
     type Error = Status;
 
     fn encode(&mut self, item: Out, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.reserve(sharing::encoded_bytes(&item));
-        postcard::to_io(&item, buffer.writer())
-            .map(drop)
-            .map_err(|error| Status::internal(error.to_string()))
+        buffer.reserve(encoding::encoded_bytes(&item));
+        minicbor::encode(&item, Writer::new(buffer.writer())).map_err(|error| Status::internal(error.to_string()))
     }
 }
 
-impl<Out, In: DeserializeOwned> Decoder for Postcard<Out, In> {
+impl<Out, In: DecodeOwned> Decoder for Cbor<Out, In> {
     type Item = In;
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
-        sharing::decode(&bytes)
+        encoding::decode_sharing(&bytes)
             .map(Some)
             .map_err(|error| Status::invalid_argument(format!("not a peer's message: {error}")))
     }

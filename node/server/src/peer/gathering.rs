@@ -6,31 +6,34 @@
 
 use std::time::Duration;
 
+use latchq_store::Types;
 use openraft::EntryPayload;
 use tokio::time::Instant;
 
-use super::Append;
+pub(super) type AppendRequest = openraft::raft::AppendEntriesRequest<Types>;
 
 const HOLD: Duration = Duration::from_millis(3);
 const HOLD_BYTES: usize = 512 * 1024;
 
-pub(super) fn payload_bytes(append: &Append) -> usize {
-    let bytes = |payload: &_| {
-        if let EntryPayload::<latchq_store::Proposal, _>::Normal(proposal) = payload {
-            proposal.0.len()
-        } else {
-            0
-        }
-    };
-    append.entries.iter().map(|entry| bytes(&entry.payload)).sum()
+pub(super) fn payload_bytes(append: &AppendRequest) -> usize {
+    let sizes = append.entries.iter().map(|entry| match &entry.payload {
+        EntryPayload::Normal(proposal) => proposal.0.len(),
+        EntryPayload::Blank | EntryPayload::Membership(_) => 0,
+    });
+    sizes.sum()
 }
 
 pub(super) struct Gathering {
-    held: Option<(Append, Instant)>,
+    held: Option<Held>,
     /// Whether the follower has calls or workers that wait for commits.
     pub has_clients: bool,
     /// Whether the others have been committing entries before it had them.
     is_spare: bool,
+}
+
+struct Held {
+    append: AppendRequest,
+    due: Instant,
 }
 
 impl Gathering {
@@ -43,40 +46,47 @@ impl Gathering {
         }
     }
 
-    /// Appends come in the order of the log. `unanswered` is the first entry that is sent and not acknowledged.
-    pub fn add(&mut self, mut append: Append, unanswered: Option<u64>) {
-        self.is_spare |= unanswered.is_some() && append.leader_commit.map(|id| id.index) >= unanswered;
-        match &mut self.held {
-            Some((held, since)) => {
-                if held.entries.is_empty() {
-                    *since = Instant::now();
-                }
-                held.entries.append(&mut append.entries);
-                held.leader_commit = append.leader_commit;
-            }
-            None => self.held = Some((append, Instant::now())),
+    /// Appends come in the order of the log. `first_unanswered` is the first entry that is sent and not acknowledged.
+    pub fn add(&mut self, mut append: AppendRequest, first_unanswered: Option<u64>) {
+        if let Some(unanswered) = first_unanswered
+            && let Some(committed) = append.leader_commit
+            && committed.index >= unanswered
+        {
+            self.is_spare = true;
         }
+        let due = Instant::now() + HOLD;
+        let Some(held) = &mut self.held else {
+            self.held = Some(Held { append, due });
+            return;
+        };
+        // The wait counts from the first entry, and not from news of a commit that was held before it.
+        if held.append.entries.is_empty() {
+            held.due = due;
+        }
+        held.append.entries.append(&mut append.entries);
+        held.append.leader_commit = append.leader_commit;
     }
 
     /// When what is held must go.
     pub fn due(&self) -> Option<Instant> {
-        self.held.as_ref().map(|(_, since)| *since + HOLD)
+        self.held.as_ref().map(|held| held.due)
     }
 
     /// What is held, unless it can wait.
-    pub fn take(&mut self) -> Option<Append> {
-        let ((held, _), is_due) = (self.held.as_ref()?, self.due()? <= Instant::now());
-        if is_due
-            && held
-                .entries
-                .first()
-                .is_some_and(|first| Some(first.log_id) > held.leader_commit)
-        {
+    pub fn take(&mut self) -> Option<AppendRequest> {
+        let Held { append, due } = self.held.as_ref()?;
+        let is_due = *due <= Instant::now();
+        let first_entry = append.entries.first().map(|entry| entry.log_id);
+        let is_uncommitted = first_entry > append.leader_commit;
+        // The others had their time, and did not commit it.
+        if is_due && is_uncommitted {
             self.is_spare = false;
         }
-        let can_wait = held.entries.is_empty() || (self.is_spare && payload_bytes(held) < HOLD_BYTES);
-        self.held
-            .take_if(|_| is_due || self.has_clients || !can_wait)
-            .map(|(held, _)| held)
+        let is_only_news = append.entries.is_empty();
+        let can_wait = is_only_news || (self.is_spare && payload_bytes(append) < HOLD_BYTES);
+        if can_wait && !is_due && !self.has_clients {
+            return None;
+        }
+        self.held.take().map(|held| held.append)
     }
 }

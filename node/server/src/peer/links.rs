@@ -1,23 +1,20 @@
-//! Connections to other nodes.
+//! Where the other nodes are, and the connections to them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::Stream;
 use latchq_proto::window;
 use latchq_store::{Directory, Member, NodeId};
 use parking_lot::Mutex;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
 
 use super::peer_client::PeerClient;
-use super::{ADDRESSEE, Committed, Forwarded, Founding, Hello, MESSAGE_BYTES, Probed, addressee};
-use crate::credentials::loaded::{Credentials, Tls};
-use crate::membership::{Petition, Ruling};
-use crate::relay::Lane;
-use crate::{Config, Peers};
+use super::{Founding, Hello, MESSAGE_BYTES, PeerError, Probed, release};
+use crate::net::credentials::loaded::{Credentials, Tls};
+use crate::net::endpoint;
 
 const PING: Duration = Duration::from_secs(1);
 
@@ -27,247 +24,192 @@ pub(super) enum Traffic {
     Control,
     Replication,
     Publishes,
-    Snapshot,
+    /// Snapshots and telemetry, which nothing waits for in a hurry.
+    Background,
 }
 
-#[derive(Clone)]
-pub(crate) struct Links(Arc<Shared>);
+pub(crate) struct LinksSetup {
+    pub directory: Arc<Directory>,
+    pub credentials: Option<Arc<Credentials>>,
+    pub own_address: String,
+    /// Those in `--peers`.
+    pub listed: Vec<Member>,
+    pub call_timeout: Duration,
+}
 
-struct Shared {
-    directory: Arc<Directory>,
-    credentials: Option<Arc<Credentials>>,
-    own_address: String,
-    configured: Peers,
-    call_timeout: Duration,
+pub(crate) struct Links {
+    pub(super) setup: LinksSetup,
     /// Where the nodes that have moved or joined say that they are.
     announced: Mutex<HashMap<NodeId, String>>,
-    suitor: Mutex<Option<String>>,
-    channels: Mutex<HashMap<(String, Traffic), MadeWith>>,
+    inviting_peer: Mutex<Option<String>>,
+    /// The addresses whose node was last found to run a release that cannot work with this one.
+    mismatched: Mutex<HashSet<String>>,
+    channels: Mutex<HashMap<(String, Traffic), Connection>>,
 }
 
-/// A channel, and the certificates that it was made with.
-type MadeWith = (Channel, Option<Arc<Tls>>);
-
-pub(crate) fn endpoint(address: &str, tls: bool) -> Option<Endpoint> {
-    let endpoint = Endpoint::from_shared(format!("{}://{address}", if tls { "https" } else { "http" })).ok();
-    endpoint.filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/")
+struct Connection {
+    channel: Channel,
+    made_with: Option<Arc<Tls>>,
 }
 
-/// The channel connects when it is first used.
-fn connect(address: &str, tls: Option<&Tls>) -> Result<Channel, Status> {
-    let not_one = || Status::unavailable(format!("{address} is not an address"));
-    let mut endpoint = endpoint(address, tls.is_some()).ok_or_else(not_one)?;
-    if let Some(tls) = tls {
-        endpoint = endpoint
-            .tls_config(tls.to_peers.clone())
-            .map_err(|error| Status::from_error(error.into()))?;
+impl Connection {
+    /// The channel connects when it is first used.
+    fn new(address: &str, tls: Option<Arc<Tls>>) -> Result<Connection, PeerError> {
+        let not_an_address = || PeerError::Other(format!("{address} is not an address"));
+        let mut endpoint = endpoint(address, tls.is_some()).ok_or_else(not_an_address)?;
+        if let Some(tls) = &tls {
+            let secured = endpoint.tls_config(tls.to_peers.clone());
+            endpoint = secured.map_err(|error| Status::from_error(error.into()))?;
+        }
+        let channel = window::widen(endpoint)
+            .connect_timeout(PING)
+            .http2_keep_alive_interval(PING)
+            .keep_alive_timeout(2 * PING)
+            .keep_alive_while_idle(true)
+            .connect_lazy();
+        Ok(Connection {
+            channel,
+            made_with: tls,
+        })
     }
-    let endpoint = window::widen(endpoint)
-        .connect_timeout(PING)
-        .http2_keep_alive_interval(PING);
-    Ok(endpoint
-        .keep_alive_timeout(2 * PING)
-        .keep_alive_while_idle(true)
-        .connect_lazy())
+
+    fn was_made_with(&self, tls: &Option<Arc<Tls>>) -> bool {
+        self.made_with.as_ref().map(Arc::as_ptr) == tls.as_ref().map(Arc::as_ptr)
+    }
 }
 
 impl Links {
-    pub fn new(
-        config: &Config,
-        directory: Arc<Directory>,
-        credentials: Option<Arc<Credentials>>,
-        own_address: String,
-    ) -> Links {
-        Links(Arc::new(Shared {
-            directory,
-            credentials,
-            own_address,
-            configured: config.peers.clone(),
-            call_timeout: 3 * config.election_timeout,
+    pub fn new(setup: LinksSetup) -> Arc<Links> {
+        Arc::new(Links {
+            setup,
             announced: Mutex::default(),
-            suitor: Mutex::default(),
+            inviting_peer: Mutex::default(),
+            mismatched: Mutex::default(),
             channels: Mutex::default(),
-        }))
-    }
-
-    pub fn to(&self, id: NodeId, member: &Member) -> Link {
-        Link {
-            links: self.clone(),
-            id,
-            member: member.clone(),
-        }
+        })
     }
 
     /// What a node says of itself outranks `--peers`, which outranks what the cluster has stored.
     pub fn address(&self, id: Option<NodeId>, member: &Member) -> String {
-        let announced = id.and_then(|id| self.0.announced.lock().get(&id).cloned());
-        announced.unwrap_or_else(|| {
-            self.0
-                .configured
-                .0
-                .iter()
-                .find(|peer| peer.name == member.name)
-                .unwrap_or(member)
-                .address
-                .clone()
-        })
+        if let Some(id) = id
+            && let Some(announced) = self.announced.lock().get(&id)
+        {
+            return announced.clone();
+        }
+        let listed = self.setup.listed.iter().find(|peer| peer.name == member.name);
+        listed.unwrap_or(member).address.clone()
     }
 
-    /// This node's address, unless it is the one that its peers have had from the start, or no address at all.
-    pub fn moved_to(&self) -> Option<String> {
-        let founded_at = self.0.directory.identity().cluster?.founded_at;
-        let is_unspecified = self
-            .0
-            .own_address
+    /// Whether this node's address is another than its peers have had from the start. One like 0.0.0.0 is no address.
+    pub fn has_this_node_moved(&self) -> bool {
+        let Some(cluster) = self.setup.directory.identity().cluster else {
+            return false;
+        };
+        let own = &self.setup.own_address;
+        let is_unspecified = own
             .parse()
             .is_ok_and(|address: SocketAddr| address.ip().is_unspecified());
-        Some(self.0.own_address.clone()).filter(|own| Some(own) != founded_at.as_ref() && !is_unspecified)
+        cluster.founded_at.as_ref() != Some(own) && !is_unspecified
     }
 
-    pub(super) fn hear(&self, hello: Hello) {
-        let own = self.0.directory.cluster_id();
-        if own.is_none() && hello.cluster.is_some() {
-            *self.0.suitor.lock() = Some(hello.address);
-        } else if hello.cluster == own && hello.has_moved {
+    /// Learns what a probe says of its sender.
+    pub fn hear(&self, hello: Hello) {
+        let own_cluster = self.setup.directory.cluster_id();
+        if own_cluster.is_none() && hello.cluster.is_some() {
+            *self.inviting_peer.lock() = Some(hello.address);
+        } else if hello.cluster == own_cluster && hello.has_moved {
             self.announce(hello.id, hello.address);
-        } else if hello.cluster == own {
-            self.0.announced.lock().remove(&hello.id);
+        } else if hello.cluster == own_cluster {
+            self.announced.lock().remove(&hello.id);
         }
     }
 
-    pub(super) fn announce(&self, id: NodeId, address: String) {
-        self.0.announced.lock().insert(id, address);
+    pub fn announce(&self, id: NodeId, address: String) {
+        self.announced.lock().insert(id, address);
     }
 
     /// The address of a cluster's node that called while this one was empty. `--peers` might not list it.
-    pub fn suitor(&self) -> Option<String> {
-        self.0.suitor.lock().clone()
+    pub fn inviting_peer(&self) -> Option<String> {
+        self.inviting_peer.lock().clone()
     }
 
     pub fn has_moved(&self, id: NodeId) -> bool {
-        self.0.announced.lock().contains_key(&id)
+        self.announced.lock().contains_key(&id)
     }
 
-    fn client(&self, address: String, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        let key = (address, traffic);
-        let tls = self
-            .0
-            .credentials
-            .as_ref()
-            .map(|credentials| credentials.tls.borrow().clone());
-        let mut channels = self.0.channels.lock();
-        let current = tls.as_ref().map(Arc::as_ptr);
-        if channels
-            .get(&key)
-            .is_none_or(|(_, made_with)| made_with.as_ref().map(Arc::as_ptr) != current)
-        {
-            let channel = connect(&key.0, tls.as_deref())?;
-            channels.insert(key.clone(), (channel, tls));
+    /// Connects anew once the certificates have changed.
+    pub(super) fn client(&self, address: String, traffic: Traffic) -> Result<PeerClient<Channel>, PeerError> {
+        let credentials = self.setup.credentials.as_ref();
+        let tls = credentials.map(|credentials| credentials.tls.borrow().clone());
+        let key = (address.clone(), traffic);
+        let mut channels = self.channels.lock();
+        if !channels.get(&key).is_some_and(|known| known.was_made_with(&tls)) {
+            channels.insert(key.clone(), Connection::new(&address, tls)?);
         }
-        Ok(PeerClient::new(channels[&key].0.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        Ok(PeerClient::new(channels[&key].channel.clone()).max_decoding_message_size(MESSAGE_BYTES))
     }
 
     /// A frozen peer never answers, and openraft cancels nothing.
     pub(super) async fn in_time<T>(
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
-    ) -> Result<T, Status> {
-        let answer = tokio::time::timeout(self.0.call_timeout, call).await;
-        Ok(answer
-            .map_err(|_| Status::unavailable("the peer did not answer in time"))??
-            .into_inner())
+    ) -> Result<T, PeerError> {
+        Ok(within(self.setup.call_timeout, call).await??.into_inner())
     }
 
     /// Asks whichever node is at a member's address who it is.
-    pub async fn probe(&self, id: Option<NodeId>, member: &Member) -> Result<Probed, Status> {
+    pub async fn probe(&self, id: Option<NodeId>, member: &Member) -> Result<Probed, PeerError> {
         let address = self.address(id, member);
-        let probed = self.probe_at(address.clone()).await;
-        // `--peers` may be out of date, and the stored address right.
-        if let Some(id) =
-            id.filter(|id| address != member.address && !probed.as_ref().is_ok_and(|probed| probed.id == *id))
-            && let Some(found) = self
-                .probe_at(member.address.clone())
-                .await
-                .ok()
-                .filter(|found| found.id == id)
-        {
-            self.announce(id, member.address.clone());
-            return Ok(found);
+        let probed = self.probe_at(&address, &member.name).await;
+        let Some(id) = id else { return probed };
+        if address == member.address || probed.as_ref().is_ok_and(|probed| probed.id == id) {
+            return probed;
         }
-        probed
+        // `--peers` may be out of date, and the stored address right.
+        match self.probe_at(&member.address, &member.name).await {
+            Ok(found) if found.id == id => {
+                self.announce(id, member.address.clone());
+                Ok(found)
+            }
+            _ => probed,
+        }
     }
 
-    async fn probe_at(&self, address: String) -> Result<Probed, Status> {
-        let (identity, has_moved) = (self.0.directory.identity(), self.moved_to().is_some());
+    /// `name` is empty if only the address is known.
+    async fn probe_at(&self, address: &str, name: &str) -> Result<Probed, PeerError> {
+        let identity = self.setup.directory.identity();
         let hello = Hello {
             id: identity.id,
             cluster: identity.cluster.map(|cluster| cluster.id),
-            address: self.0.own_address.clone(),
-            has_moved,
+            address: self.setup.own_address.clone(),
+            has_moved: self.has_this_node_moved(),
         };
-        self.in_time(self.client(address, Traffic::Control)?.probe(hello)).await
+        let mut client = self.client(address.to_owned(), Traffic::Control)?;
+        let failure = match within(self.setup.call_timeout, client.probe(release::request(hello))).await? {
+            Ok(probed) => {
+                self.mismatched.lock().remove(address);
+                return Ok(probed.into_inner());
+            }
+            Err(failure) => failure,
+        };
+        let node = if name.is_empty() { address } else { name };
+        let Some(mismatch) = release::explain_mismatch(node, &failure) else {
+            return Err(failure.into());
+        };
+        let is_news = self.mismatched.lock().insert(address.to_owned());
+        if is_news {
+            tracing::warn!("{mismatch}");
+        }
+        Err(PeerError::Mismatch(mismatch))
     }
 
-    pub async fn offer(&self, member: &Member, founding: Founding) -> Result<(), Status> {
-        self.in_time(
-            self.client(self.address(None, member), Traffic::Control)?
-                .accept(founding),
-        )
-        .await
+    pub async fn offer(&self, member: &Member, founding: Founding) -> Result<(), PeerError> {
+        let mut client = self.client(self.address(None, member), Traffic::Control)?;
+        self.in_time(client.accept(release::request(founding))).await?;
+        Ok(())
     }
 }
 
-/// The way to one member of this node's cluster.
-pub(crate) struct Link {
-    pub(super) links: Links,
-    pub(super) id: NodeId,
-    pub(super) member: Member,
-}
-
-impl Link {
-    pub(super) fn client(&self, traffic: Traffic) -> Result<PeerClient<Channel>, Status> {
-        self.links
-            .client(self.links.address(Some(self.id), &self.member), traffic)
-    }
-
-    pub(super) fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        let addressee = addressee(self.links.0.directory.cluster_id(), self.id);
-        request
-            .metadata_mut()
-            .insert(ADDRESSEE, addressee.parse().expect("it is ASCII"));
-        request
-    }
-
-    /// A change of membership may take several commits.
-    pub async fn petition(&self, petition: Petition) -> Result<Ruling, Status> {
-        let ruling = tokio::time::timeout(
-            8 * self.links.0.call_timeout,
-            self.client(Traffic::Control)?.petition(self.request(petition)),
-        )
-        .await;
-        Ok(ruling
-            .map_err(|_| Status::unavailable("the leader did not answer in time"))??
-            .into_inner())
-    }
-
-    pub async fn read_index(&self) -> Result<u64, Status> {
-        self.links
-            .in_time(self.client(Traffic::Control)?.read_index(self.request(())))
-            .await
-    }
-
-    pub async fn forward(
-        &self,
-        lane: Lane,
-        commands: impl Stream<Item = Forwarded> + Send + 'static,
-    ) -> Result<Streaming<Committed>, Status> {
-        let traffic = match lane {
-            Lane::Urgent => Traffic::Control,
-            Lane::Bulk => Traffic::Publishes,
-        };
-        self.links
-            .in_time(self.client(traffic)?.forward(self.request(commands)))
-            .await
-    }
+pub(super) async fn within<T>(longest: Duration, call: impl Future<Output = T>) -> Result<T, PeerError> {
+    tokio::time::timeout(longest, call).await.map_err(|_| PeerError::Silent)
 }

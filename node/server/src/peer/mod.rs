@@ -1,144 +1,36 @@
-//! What nodes say to each other. Every call but `Probe` and `Accept` names the cluster and the target's Raft id.
+//! What nodes say to each other, and the connections that they say it on.
+//!
+//! Every call names its caller's release. Every call but `Probe` and `Accept` also names the cluster, the Raft id of
+//! the node that it is for, and the group. Nodes one release apart talk, so the messages change only as
+//! [`latchq_machine::encoding`] allows.
 
 mod codec;
+mod error;
 mod gathering;
+mod link;
 mod links;
+mod messages;
+mod pipeline;
+mod raft_messages;
+pub(crate) mod release;
 mod replication;
-mod service;
-mod snapshot;
+pub(crate) mod snapshot;
 
-use bytes::Bytes;
-use codec::Postcard;
-use latchq_machine::{Answer, Time};
-use latchq_store::{LogId, Member, NodeId, SnapshotMeta, Types, Vote};
-pub(crate) use links::{Links, endpoint};
-use openraft::raft::{
-    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
-};
-use serde::{Deserialize, Serialize};
-pub(crate) use service::{probe, service, try_probe};
+use codec::Cbor;
+pub(crate) use error::PeerError;
+use latchq_store::{GroupId, NodeId};
+pub(crate) use link::GroupLinks;
+pub(crate) use links::{Links, LinksSetup};
+pub(crate) use messages::*;
+pub(crate) use raft_messages::*;
 
-use crate::membership::{Petition, Ruling};
+include!(concat!(env!("OUT_DIR"), "/latchq.peer.v2.Peer.rs"));
 
-include!(concat!(env!("OUT_DIR"), "/latchq.peer.v1.Peer.rs"));
-
-const ADDRESSEE: &str = "latchq-to";
+/// The header that says who a call is for.
+pub(crate) const ADDRESSEE: &str = "latchq-to";
 /// Well above an entry of two largest commands.
-const MESSAGE_BYTES: usize = 64 << 20;
+pub(crate) const MESSAGE_BYTES: usize = 64 << 20;
 
-fn addressee(cluster: Option<u64>, node: NodeId) -> String {
-    format!("{:x}/{node:x}", cluster.unwrap_or(0))
-}
-
-type Nothing = ();
-type ReadIndex = u64;
-type Append = AppendEntriesRequest<Types>;
-type Voted = VoteResponse<Types>;
-type Installed = SnapshotResponse<Types>;
-type Handover = TransferLeaderRequest<Types>;
-type HandedOver = TransferLeaderResponse<Types>;
-
-/// Who is probing. It is how a node that has moved tells its peers, even while there is no quorum.
-#[derive(Serialize, Deserialize)]
-pub struct Hello {
-    id: NodeId,
-    cluster: Option<u64>,
-    address: String,
-    has_moved: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Founding {
-    pub id: u64,
-    pub members: std::collections::BTreeMap<NodeId, Member>,
-    pub start_paused: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Probed {
-    pub name: String,
-    pub id: NodeId,
-    pub cluster: Option<u64>,
-    /// Whether it has taken any part in Raft.
-    pub formed: bool,
-    pub alone: bool,
-    pub address: String,
-    pub leader: Option<(NodeId, Member)>,
-    /// The leader that is refusing its connections, if one is.
-    pub refused_by: Option<NodeId>,
-    pub room: crate::disk::Room,
-    pub start_paused: bool,
-    pub wall_time: Time,
-    pub term: u64,
-    pub applied: Option<u64>,
-    pub purged: Option<u64>,
-    /// From a leader: how many entries each member has yet to store.
-    pub lags: std::collections::BTreeMap<NodeId, u64>,
-    pub certificate_expires: Option<Time>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Ballot {
-    request: VoteRequest<Types>,
-    pre_vote: bool,
-}
-
-/// openraft's `AppendResult`, which has no encoding of its own.
-#[derive(Serialize, Deserialize)]
-pub enum Appended {
-    Through(Option<LogId>),
-    Conflict(LogId, Option<Vec<LogId>>),
-    HigherVote(Vote),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Replicated {
-    appended: Appended,
-    /// Whether the follower has calls or workers that wait for commits.
-    has_clients: bool,
-}
-
-impl From<AppendResult<Types>> for Appended {
-    fn from(result: AppendResult<Types>) -> Self {
-        match result {
-            Ok(last) => Appended::Through(last),
-            Err(AppendError::Conflict { log_id, hint }) => Appended::Conflict(log_id, hint.map(|hint| hint.log_ids)),
-            Err(AppendError::HigherVote(vote)) => Appended::HigherVote(vote),
-        }
-    }
-}
-
-impl From<Appended> for AppendResult<Types> {
-    fn from(appended: Appended) -> Self {
-        match appended {
-            Appended::Through(last) => Ok(last),
-            Appended::Conflict(log_id, hint) => Err(AppendError::Conflict {
-                log_id,
-                hint: hint.map(ConflictHint::new),
-            }),
-            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum SnapshotPiece {
-    /// The first.
-    Head(Box<(Vote, SnapshotMeta)>),
-    Archive(#[serde(deserialize_with = "latchq_machine::sharing::bytes")] Bytes),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Forwarded {
-    pub(crate) lane: crate::relay::Lane,
-    /// An encoded command.
-    #[serde(deserialize_with = "latchq_machine::sharing::bytes")]
-    pub command: Bytes,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Committed {
-    pub index: u64,
-    pub answer: Answer,
+pub(crate) fn addressee(cluster: u64, node: NodeId, group: GroupId) -> String {
+    format!("{cluster:x}/{node:x}/{}", group.0)
 }

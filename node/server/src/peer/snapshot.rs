@@ -2,27 +2,22 @@
 
 use std::io;
 
-use futures::{StreamExt, TryStreamExt};
-use latchq_store::{Snapshot, State, Vote};
+use futures::{Stream, StreamExt, TryStreamExt};
+use latchq_store::{Snapshot, SnapshotMeta, Vote};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use tonic::{Status, Streaming};
 
-use super::links::{Link, Traffic};
-use super::{Installed, SnapshotPiece};
+use super::link::Link;
+use super::links::Traffic;
+use super::{Installed, PeerError, SnapshotPiece};
 
 /// It has no deadline, since a snapshot may be of any size. The connection's pings find a peer that has gone.
-pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<Installed, Status> {
+pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<Installed, PeerError> {
     // Fails fast for a peer that is down or replaced, before any file is read.
-    if !link
-        .links
-        .probe(Some(link.id), &link.member)
-        .await
-        .is_ok_and(|probed| probed.id == link.id)
-    {
-        return Err(Status::unavailable("the peer is gone"));
+    if link.links.probe(Some(link.id), &link.member).await?.id != link.id {
+        return Err(PeerError::Other("the peer is gone".to_owned()));
     }
-    let head = SnapshotPiece::Head(Box::new((vote, snapshot.meta)));
+    let head = SnapshotPiece::Head(vote.into(), Box::new((&snapshot.meta).into()));
     // If reading fails, the peer finds the archive cut short.
     let archive = tokio_stream::StreamExt::map_while(ReceiverStream::new(snapshot.snapshot.archive()), |piece| {
         piece
@@ -30,37 +25,41 @@ pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<
             .ok()
             .map(SnapshotPiece::Archive)
     });
-    let installed = link
-        .client(Traffic::Snapshot)?
-        .install(link.request(futures::stream::iter([head]).chain(archive)))
-        .await;
-    match &installed {
-        Ok(_) => tracing::info!(to = link.member.name, "sent a snapshot"),
-        Err(status) => tracing::warn!(
-            to = link.member.name,
-            "a snapshot did not get through: {}",
-            status.message()
-        ),
+    let pieces = futures::stream::iter([head]).chain(archive);
+    let to = &link.member.name;
+    match link.client(Traffic::Background)?.install(link.request(pieces)).await {
+        Ok(installed) => {
+            tracing::info!(to, "sent a snapshot");
+            Ok(installed.into_inner())
+        }
+        Err(status) => {
+            tracing::warn!(to, "a snapshot did not get through: {}", status.message());
+            Err(status.into())
+        }
     }
-    Ok(installed?.into_inner())
 }
 
-pub(super) async fn receive(mut pieces: Streaming<SnapshotPiece>, state: &State) -> Result<(Vote, Snapshot), Status> {
-    let Some(SnapshotPiece::Head(head)) = pieces.message().await? else {
-        return Err(Status::invalid_argument("the snapshot has no head"));
+/// A snapshot whose head has come.
+pub(crate) struct Incoming {
+    pub vote: Vote,
+    pub meta: SnapshotMeta,
+    /// It blocks, so it is for a thread of its own.
+    pub archive: Box<dyn io::Read + Send>,
+}
+
+pub(crate) async fn receive(
+    mut pieces: impl Stream<Item = io::Result<SnapshotPiece>> + Send + Unpin + 'static,
+) -> io::Result<Incoming> {
+    let Some(SnapshotPiece::Head(vote, meta)) = pieces.try_next().await? else {
+        return Err(io::Error::other("the snapshot has no head"));
     };
-    let archive = pieces.map_err(io::Error::other).and_then(|piece| match piece {
-        SnapshotPiece::Archive(bytes) => std::future::ready(Ok(bytes)),
-        SnapshotPiece::Head(_) => std::future::ready(Err(io::Error::other("the snapshot has two heads"))),
+    let archive = pieces.map(|piece| match piece? {
+        SnapshotPiece::Archive(bytes) => Ok(bytes),
+        SnapshotPiece::Head(..) => Err(io::Error::other("the snapshot has two heads")),
     });
-    let files = state
-        .receive_snapshot(SyncIoBridge::new(StreamReader::new(archive)))
-        .await?;
-    Ok((
-        head.0,
-        Snapshot {
-            meta: head.1,
-            snapshot: files,
-        },
-    ))
+    Ok(Incoming {
+        vote: vote.into(),
+        meta: (*meta).try_into()?,
+        archive: Box::new(SyncIoBridge::new(StreamReader::new(archive))),
+    })
 }

@@ -23,6 +23,7 @@ use super::{Failure, as_call, lists};
 use crate::api::Api;
 use crate::api::access::WhoAmI;
 use crate::api::status::{invalid, with_reason};
+use crate::peer::release::RELEASE;
 
 const UPLOAD: Duration = Duration::from_secs(10);
 const SHOWN_BODY_BYTES: usize = 16 << 10;
@@ -46,11 +47,11 @@ pub(super) async fn answer(
         .ok()
         .and_then(Result::ok)
         .ok_or_else(|| invalid("the request is over 256 KiB, or came too slowly"))?;
-    let sent = Sent { headers, body };
+    let http = HttpCall { headers, body };
 
     macro_rules! grpc {
         ($method:ident) => {
-            json!(api.$method(sent.request()?).await?.into_inner())
+            json!(api.$method(http.request()?).await?.into_inner())
         };
     }
     Ok(super::json(match call.as_str() {
@@ -68,17 +69,17 @@ pub(super) async fn answer(
         "WaitJob" => grpc!(wait_job),
         "Drain" => {
             // It is asked long after the pause, when a node that is cut off could have missed the hold's release.
-            api.0.catch_up().await?;
-            json!(api.watch_drain(sent.request()?).await?.into_inner().try_next().await?)
+            api.node.group.catch_up().await.map_err(Status::from)?;
+            json!(api.watch_drain(http.request()?).await?.into_inner().try_next().await?)
         }
-        "DeadLetters" => dead_letters(api.list_dead(sent.request()?).await?.into_inner()),
-        "Queues" => lists::queues(&api, &sent.headers, sent.request()?.into_inner()).await?,
-        "Latches" => lists::latches(&api, &sent.headers, sent.request()?.into_inner()).await?,
-        "Pools" => lists::pools(&api, &sent.headers, sent.request()?.into_inner()).await?,
+        "DeadLetters" => dead_letters(api.list_dead(http.request()?).await?.into_inner()),
+        "Queues" => lists::queues(&api, &http.headers, http.request()?.into_inner()).await?,
+        "Latches" => lists::latches(&api, &http.headers, http.request()?.into_inner()).await?,
+        "Pools" => lists::pools(&api, &http.headers, http.request()?.into_inner()).await?,
         "Session" => json!({
-            "node": api.0.config.name,
-            "version": env!("CARGO_PKG_VERSION"),
-            "now_unix_ms": api.0.clock.now(),
+            "node": api.node.config.name,
+            "version": RELEASE,
+            "now_unix_ms": api.node.clock.now().0,
             "token": caller.0.map(|it| json!({ "name": it.name, "roles": it.roles, "prefixes": it.prefixes })),
         }),
         _ => Err(with_reason(
@@ -89,12 +90,12 @@ pub(super) async fn answer(
     }))
 }
 
-struct Sent {
+struct HttpCall {
     headers: HeaderMap,
     body: bytes::Bytes,
 }
 
-impl Sent {
+impl HttpCall {
     fn request<T: DeserializeOwned>(&self) -> Result<Request<T>, Status> {
         let message = serde_json::from_slice(&self.body).map_err(|error| invalid(error.to_string()))?;
         Ok(as_call(&self.headers, message))

@@ -25,7 +25,7 @@ const HEADERS: [(&str, &str); 5] = [
 ];
 
 pub(super) async fn same_site(State(api): State<Api>, request: Request, next: Next) -> Result<Response, Failure> {
-    check(&request, api.0.credentials.is_some())
+    check(&request, api.node.credentials.is_some())
         .map_err(|why| with_reason(Code::PermissionDenied, "CROSS_SITE", why))?;
     let mut response = next.run(request).await;
     let headers = HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));

@@ -14,8 +14,8 @@ use tonic::Status;
 use super::as_call;
 use crate::api::access::Caller;
 use crate::api::{Api, render};
-use crate::cluster::Cluster;
-use crate::trends::{Flow, KEPT, Second, Trends};
+use crate::observe::Observer;
+use crate::observe::trends::{Flow, KEPT, Second, Trends};
 
 const USUAL_ROWS: usize = 50;
 const MOST_ROWS: usize = 200;
@@ -65,7 +65,7 @@ pub(super) async fn latches(api: &Api, headers: &HeaderMap, page: Page) -> Resul
     latches.sort_by_key(|latch| latch.open);
     let closed = latches.partition_point(|latch| !latch.open);
     let (total, items) = page.of(latches, |latch| latch.target.as_ref().map_or("", |target| &target.name));
-    Ok(json!({ "total": total, "closed": closed, "items": items, "now_unix_ms": api.0.clock.now() }))
+    Ok(json!({ "total": total, "closed": closed, "items": items, "now_unix_ms": api.node.clock.now().0 }))
 }
 
 pub(super) async fn pools(api: &Api, headers: &HeaderMap, page: Page) -> Result<Value, Status> {
@@ -80,45 +80,45 @@ pub(super) async fn pools(api: &Api, headers: &HeaderMap, page: Page) -> Result<
 
 pub(super) async fn queues(api: &Api, headers: &HeaderMap, page: Page) -> Result<Value, Status> {
     let (caller, _) = api.admit(as_call(headers, ListQueuesRequest::default()))?;
-    api.0.catch_up().await?;
+    api.node.group.catch_up().await?;
     Ok(api
-        .0
-        .aside(move |cluster| page_of_queues(cluster, &caller, &page))
+        .observer
+        .report(move |observer| page_of_queues(observer, &caller, &page))
         .await)
 }
 
-fn page_of_queues(cluster: &Cluster, caller: &Caller, page: &Page) -> Value {
-    let mut rows: Vec<_> = (cluster.state.lock().machine().queue_counts())
-        .filter(|(_, name, _)| caller.sees(name))
-        .map(|(id, name, counts)| (id, name.to_owned(), counts))
-        .collect();
-    let (trends, now) = (cluster.trends.lock(), cluster.clock.now());
-    let sum = |count: fn(&QueueCounts) -> u64| rows.iter().map(|(.., counts)| count(counts)).sum::<u64>();
+fn page_of_queues(observer: &Observer, caller: &Caller, page: &Page) -> Value {
+    let group = &observer.node.group;
+    let mut rows: Vec<_> = group.queue_summaries(String::new()).collect();
+    rows.retain(|row| caller.sees(&row.name));
+    let trends = observer.trends.lock();
+    let now = observer.node.clock.now();
+    let sum = |count: fn(&QueueCounts) -> u64| rows.iter().map(|row| count(&row.counts)).sum::<u64>();
     let totals = json!({
         "queues": rows.len(),
         "ready": sum(|counts| counts.ready),
         "in_flight": sum(|counts| counts.in_flight),
         "delayed": sum(|counts| counts.delayed),
         "dead": sum(|counts| counts.dead),
-        "trend": Trend::of(&trends, rows.iter().map(|(id, ..)| *id)),
+        "trend": Trend::of(&trends, rows.iter().map(|row| row.id)),
     });
-    rows.sort_unstable_by(|(_, a, _), (_, b, _)| a.cmp(b));
-    rows.sort_by_cached_key(|(id, name, counts)| {
+    // They come in order of name, which decides a tie.
+    rows.sort_by_cached_key(|row| {
         Reverse(match page.sort {
-            Sort::Name => u64::from(*name == page.filter),
-            Sort::Ready => counts.ready,
-            Sort::Dead => counts.dead,
-            Sort::Arrivals => (trends.rate(*id, RATE_SECONDS, |flow| flow.published) * 1000.0) as u64,
+            Sort::Name => u64::from(row.name == page.filter),
+            Sort::Ready => row.counts.ready,
+            Sort::Dead => row.counts.dead,
+            Sort::Arrivals => (trends.rate(row.id, RATE_SECONDS, |flow| flow.published) * 1000.0) as u64,
         })
     });
-    let (total, rows) = page.of(rows, |(_, name, _)| name);
-    let items = rows.into_iter().filter_map(|(id, name, _)| {
-        let queue = cluster.state.lock().machine().queue(&name).ok()?;
+    let (total, rows) = page.of(rows, |row| &row.name);
+    let items = rows.into_iter().filter_map(|row| {
+        let queue = group.view(|machine| machine.queue(&row.name)).ok()?;
         let mut item = json!(render::queue(queue, now));
-        item["trend"] = json!(Trend::of(&trends, [id]));
+        item["trend"] = json!(Trend::of(&trends, [row.id]));
         Some(item)
     });
-    json!({ "total": total, "items": items.collect::<Vec<_>>(), "totals": totals, "now_unix_ms": now })
+    json!({ "total": total, "items": items.collect::<Vec<_>>(), "totals": totals, "now_unix_ms": now.0 })
 }
 
 /// The series have a point a second, oldest first.

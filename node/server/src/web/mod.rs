@@ -3,9 +3,7 @@
 mod calls;
 mod guard;
 mod lists;
-mod metrics;
-
-use std::sync::Arc;
+mod scrape;
 
 use axum::Router;
 use axum::extract::{Path, State};
@@ -20,11 +18,10 @@ use tonic_types::StatusExt;
 use tower::{Layer, Service};
 
 use crate::api::Api;
-use crate::cluster::Cluster;
 
 /// Keeps everything that a browser can send away from the gRPC services, which would take any POST for a call.
-pub(crate) fn layer(cluster: Arc<Cluster>) -> impl Layer<Routes, Service = BesideGrpc> + Clone {
-    let web = Routes::from(router(Api(cluster)));
+pub(crate) fn layer(api: Api) -> impl Layer<Routes, Service = BesideGrpc> + Clone {
+    let web = Routes::from(router(api));
     tower::layer::layer_fn(move |grpc| BesideGrpc { grpc, web: web.clone() })
 }
 
@@ -63,7 +60,7 @@ fn router(api: Api) -> Router {
         .route("/", get(async || file("index.html")))
         .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
         .route("/api/{call}", post(calls::answer))
-        .route("/metrics", get(metrics::scrape))
+        .route("/metrics", get(scrape::answer))
         .layer(axum::middleware::from_fn_with_state(api.clone(), guard::same_site))
         .route("/healthz", get(async || "alive\n"))
         .route("/readyz", get(readiness))
@@ -77,8 +74,8 @@ fn file(name: &str) -> Response {
     }
 }
 
-async fn readiness(State(Api(cluster)): State<Api>) -> (StatusCode, &'static str) {
-    match cluster.is_ready() {
+async fn readiness(State(api): State<Api>) -> (StatusCode, &'static str) {
+    match api.node.group.is_ready() {
         true => (StatusCode::OK, "ready\n"),
         false => (
             StatusCode::SERVICE_UNAVAILABLE,

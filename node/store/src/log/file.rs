@@ -13,7 +13,7 @@ use latchq_faults::Bug;
 use nix::fcntl::OFlag;
 
 use super::frame::BLOCK_BYTES;
-use crate::directory::sync_parent;
+use crate::files::sync_parent;
 
 pub(super) struct LogFile {
     pub number: u64,

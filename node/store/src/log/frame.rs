@@ -8,16 +8,17 @@
 //! that a message's body could imitate.
 //!
 //! The header is encoded with postcard, so the order and the types of the fields here are part of the stored format.
+//! It starts with a serial, which is never zero. So another layout can start with a zero byte.
 
 use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
+use latchq_machine::encoding;
 use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
 
-use crate::Proposal;
-use crate::types::{Membership, StoredLogId, StoredMembers, StoredVote, decode, encode, invalid};
+use crate::{Membership, Proposal, StoredLogId, StoredMembers, StoredVote, invalid, v1};
 
 /// Frames begin at multiples of this, so that no write touches a block that holds an earlier frame.
 pub(super) const BLOCK_BYTES: usize = 4096;
@@ -66,6 +67,8 @@ pub(super) struct Frame {
 pub(super) enum Kind {
     Blank,
     Commands,
+    /// Only read.
+    Format1Membership,
     Membership,
 }
 
@@ -77,7 +80,10 @@ impl Kind {
         match payload {
             Payload::Blank => (Kind::Blank, Bytes::new()),
             Payload::Normal(Proposal(bytes)) => (Kind::Commands, bytes),
-            Payload::Membership(members) => (Kind::Membership, encode(&StoredMembers::from(&members)).into()),
+            Payload::Membership(members) => {
+                let members = StoredMembers::from(&members);
+                (Kind::Membership, encoding::encode(&members).into())
+            }
         }
     }
 
@@ -86,7 +92,11 @@ impl Kind {
         Ok(match self {
             Kind::Blank => Payload::Blank,
             Kind::Commands => Payload::Normal(Proposal(bytes)),
-            Kind::Membership => Payload::Membership(decode::<StoredMembers>(&bytes)?.try_into()?),
+            Kind::Format1Membership => Payload::Membership(v1::decode_members(&bytes)?.try_into()?),
+            Kind::Membership => {
+                let members: StoredMembers = encoding::decode(&bytes).map_err(invalid)?;
+                Payload::Membership(members.try_into()?)
+            }
         })
     }
 }
@@ -104,7 +114,7 @@ impl EntryHeader {
 impl FrameHeader {
     /// All of a frame that comes before its payloads.
     pub fn encode(&self, salt: u64) -> Vec<u8> {
-        let header = encode(self);
+        let header = postcard::to_stdvec(self).expect("a header always encodes");
         let length = header.len() as u32;
         let checksum = crc32fast::hash(&header);
         [
@@ -128,7 +138,7 @@ impl Frame {
         if crc32fast::hash(encoded) != u32::from_be_bytes(*checksum) {
             return None;
         }
-        let header = decode::<FrameHeader>(encoded).ok()?;
+        let header = postcard::from_bytes::<FrameHeader>(encoded).ok()?;
 
         let payloads_start = file.len() - rest.len();
         for entry in &header.entries {

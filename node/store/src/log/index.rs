@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::file::{Location, LogFile};
 use super::frame::{EntryHeader, HardState};
-use crate::types::{StoredLogId, invalid};
+use crate::{StoredLogId, invalid};
 
 /// Replication and apply read the newest entries back, so that many bytes of them stay in memory.
 const CACHE_BYTES: usize = 24 << 20;

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::damaged;
-use crate::directory::{read_if_present, replace_file};
+use crate::files::{read_if_present, replace_file};
 
 pub(super) struct Mark {
     file: File,

@@ -31,8 +31,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::oneshot;
 use writer::Writer;
 
-use crate::directory::sync_parent;
-use crate::types::StoredLogId;
+use crate::StoredLogId;
+use crate::files::sync_parent;
 use crate::{LogId, Types, Vote, blocking, damaged};
 
 /// The log is kept, and purged, in files of an eighth of what is to be kept.
@@ -115,7 +115,7 @@ impl Drop for OpenLog {
 }
 
 impl Log {
-    /// Opens the log in a data directory. About `keep_bytes` of it stay behind a snapshot, for followers that lag.
+    /// Opens the log in a group's directory. About `keep_bytes` of it stay behind a snapshot, for followers that lag.
     pub fn open(directory: &Path, keep_bytes: usize) -> io::Result<Log> {
         let path = directory.join("log");
         std::fs::create_dir_all(&path)?;

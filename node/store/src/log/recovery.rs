@@ -13,8 +13,8 @@ use super::frame::{BLOCK_BYTES, Frame, HardState};
 use super::index::{Index, Slot};
 use super::mark::Mark;
 use crate::damaged;
-use crate::directory::sync_parent;
-use crate::types::invalid;
+use crate::files::sync_parent;
+use crate::invalid;
 
 pub(super) struct Recovered {
     pub index: Index,

@@ -22,7 +22,7 @@ use super::frame::{BLOCK_BYTES, EntryHeader, FrameHeader, HardState};
 use super::index::UnwrittenEntry;
 use super::mark::Mark;
 use super::{FlushCallback, LogCore};
-use crate::types::invalid;
+use crate::invalid;
 
 /// How often the mark is flushed and spare files are looked at.
 const CHORE_INTERVAL: Duration = Duration::from_secs(1);

@@ -93,7 +93,7 @@ impl Arguments {
 
     pub fn filter(&self) -> DeadFilter {
         DeadFilter {
-            id: self.number("id"),
+            id: self.number("id").map(MessageId),
             text: self.text("match"),
             within: self.duration("since"),
             limit: self.number("limit"),
@@ -146,18 +146,25 @@ impl Arguments {
             "reset" => Action::ResetLatch { latch: word(0), by },
             "delete_latch" => Action::DeleteLatch { latch: word(0), by },
             "set" => {
-                let change = SettingsChange {
-                    max_attempts: self.number("max_attempts"),
-                    backoff: self.duration("backoff"),
-                    max_backoff: self.duration("max_backoff"),
-                    max_in_flight: self.number("max_in_flight").map(NonZeroU32::new),
-                    rate: self.rate().map(Some),
-                    max_messages: self.number("max_messages").map(NonZeroU64::new),
-                    max_bytes: self.number("max_bytes").map(NonZeroU64::new),
-                    ttl: self.duration("ttl").map(Some),
-                    dedup_window: self.duration("dedup_window"),
-                };
-                Action::SetQueue { queue: word(0), change }
+                let changes = [
+                    self.number("max_attempts").map(Setting::MaxAttempts),
+                    self.duration("backoff").map(Setting::Backoff),
+                    self.duration("max_backoff").map(Setting::MaxBackoff),
+                    self.number("max_in_flight")
+                        .map(NonZeroU32::new)
+                        .map(Setting::MaxInFlight),
+                    self.rate().map(Some).map(Setting::Rate),
+                    self.number("max_messages")
+                        .map(NonZeroU64::new)
+                        .map(Setting::MaxMessages),
+                    self.number("max_bytes").map(NonZeroU64::new).map(Setting::MaxBytes),
+                    self.duration("ttl").map(Some).map(Setting::Ttl),
+                    self.duration("dedup_window").map(Setting::DedupWindow),
+                ];
+                Action::SetQueue {
+                    queue: word(0),
+                    changes: changes.into_iter().flatten().collect(),
+                }
             }
             "purge" => job(JobKind::Purge),
             "delete" => job(JobKind::Delete),

@@ -13,7 +13,9 @@ impl Runner {
             let line = |view: &MessagesView, id| {
                 let state = view
                     .reason
-                    .map_or(format!("{:?}", view.line).to_lowercase(), |reason| reason.word().into());
+                    .map_or(format!("{:?}", view.state).to_lowercase(), |reason| {
+                        reason.word().into()
+                    });
                 format!(
                     "#{id} {} {state} attempts={} {}",
                     self.replica.body(view.queue, id),
@@ -23,35 +25,41 @@ impl Runner {
             };
             views
                 .iter()
-                .flat_map(|view| view.ids.clone().map(|id| line(view, id)).collect::<Vec<_>>())
+                .flat_map(|view| {
+                    MessageId::each(view.ids.clone())
+                        .map(|id| line(view, id))
+                        .collect::<Vec<_>>()
+                })
                 .collect()
         };
         match view {
             "show" => machine.queue(name).map(|queue| vec![describe_queue(&queue, now)]),
             "peek" => machine.peek(name, 100).map(messages),
             "dead" => machine
-                .scan_dead(name, &arguments.filter(), 0, now)
+                .scan_dead(name, &arguments.filter(), MessageId::MIN, now)
                 .map(|scan| messages(scan.found)),
             "latch" => arguments
                 .targets()
                 .iter()
                 .map(|target| machine.latch(target).map(describe_latch))
                 .collect(),
-            "history" => Ok(Vec::from_iter(machine.events_after(0).unwrap().map(|(_, event)| {
-                let Event {
-                    at,
-                    target,
-                    kind,
-                    hold,
-                    by,
-                    reason,
-                    open,
-                } = event;
-                format!(
-                    "{:?} {target} {kind:?} {hold} by {by} open={open} {reason}",
-                    at.since(EPOCH)
-                )
-            }))),
+            "history" => Ok(Vec::from_iter(machine.events_after(Revision::MIN).unwrap().map(
+                |(_, event)| {
+                    let Event {
+                        at,
+                        target,
+                        kind,
+                        hold,
+                        by,
+                        reason,
+                        open,
+                    } = event;
+                    format!(
+                        "{:?} {target} {kind:?} {hold} by {by} open={open} {reason}",
+                        at.since(EPOCH)
+                    )
+                },
+            ))),
             "drain" => {
                 let (targets, hold, revision) = self.last_pause.as_ref().unwrap();
                 Ok(vec![match machine.drain(targets, hold, *revision) {

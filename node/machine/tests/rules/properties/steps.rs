@@ -46,7 +46,7 @@ fn options() -> impl Strategy<Value = Options> {
         |(priority, key, dedup, delay_ms, ttl_ms)| Options {
             priority,
             key: NonZeroU64::new(key),
-            dedup: (dedup > 0).then_some([dedup as u8; 16]),
+            dedup: (dedup > 0).then_some(DedupId([dedup as u8; 16])),
             delay_ms,
             ttl_ms,
         },
@@ -80,7 +80,7 @@ fn action() -> impl Strategy<Value = Action> {
     };
     let filter = || {
         (prop::option::weighted(0.3, 1..30u64), prop::option::of(1..5u64)).prop_map(|(id, limit)| DeadFilter {
-            id,
+            id: id.map(MessageId),
             limit,
             ..DeadFilter::default()
         })
@@ -90,21 +90,22 @@ fn action() -> impl Strategy<Value = Action> {
         1 => filter().prop_map(JobKind::PurgeDead),
         3 => (filter(), rate()).prop_map(|(filter, rate)| JobKind::Redrive(filter, rate)),
     ];
-    let change = (
+    let changes = (
         1..4u16,
         0..4u32,
         rate(),
         prop_oneof![Just(0), 5..60u64],
         prop::option::weighted(0.2, millis()),
     )
-        .prop_map(|(attempts, in_flight, rate, messages, ttl)| SettingsChange {
-            max_attempts: Some(attempts),
-            max_in_flight: Some(NonZeroU32::new(in_flight)),
-            rate: Some(rate),
-            max_messages: Some(NonZeroU64::new(messages)),
-            ttl: Some(ttl),
-            dedup_window: Some(Duration::from_secs(3)),
-            ..SettingsChange::default()
+        .prop_map(|(attempts, in_flight, rate, messages, ttl)| {
+            vec![
+                Setting::MaxAttempts(attempts),
+                Setting::MaxInFlight(NonZeroU32::new(in_flight)),
+                Setting::Rate(rate),
+                Setting::MaxMessages(NonZeroU64::new(messages)),
+                Setting::Ttl(ttl),
+                Setting::DedupWindow(Duration::from_secs(3)),
+            ]
         });
     prop_oneof![
         2 => (target(), prop::option::weighted(0.8, millis())).prop_map(move |(target, lasts)| {
@@ -114,7 +115,7 @@ fn action() -> impl Strategy<Value = Action> {
         4 => target().prop_map(move |target| Action::Resume { targets: vec![target], holds: vec![by()], by: by() }),
         2 => Just(Action::OpenLatch { target: Target::named("gate"), by: by() }),
         1 => Just(Action::ResetLatch { latch: "gate".into(), by: by() }),
-        2 => (queue(), change).prop_map(|(queue, change)| Action::SetQueue { queue, change }),
+        2 => (queue(), changes).prop_map(|(queue, changes)| Action::SetQueue { queue, changes }),
         3 => (queue(), job).prop_map(|(queue, kind)| Action::StartJob { queue, kind }),
     ]
 }

@@ -57,10 +57,12 @@ class Tally:
             self._arrived[SEQUENCE.unpack_from(body)[0]] = 1
 
     def wait_for(self, count: int) -> None:
-        missing, since = 0, time.monotonic()
+        missing = 0
+        since = time.monotonic()
         while (now_missing := self._arrived.find(0, missing, count)) >= 0:
             if now_missing > missing:
-                missing, since = now_missing, time.monotonic()
+                missing = now_missing
+                since = time.monotonic()
             if time.monotonic() - since > LOST_AFTER_SECONDS:
                 raise RuntimeError(f"message {missing} of {count} was confirmed and never arrived")
             time.sleep(0.005)

@@ -12,7 +12,9 @@ from nats_py import consume
 __all__ = ["consume", "produce"]
 
 # What a message does to its batch. The one that ends it is not stored.
-START, APPEND, END = 0, 1, 3
+START = 0
+APPEND = 1
+END = 3
 # So many confirmations cover a full window. With fewer, the publisher would wait for each with nothing to send.
 CONFIRMS_PER_WINDOW = 4
 

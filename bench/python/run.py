@@ -35,7 +35,9 @@ def produce(driver: str, plan: Plan) -> tuple[float, int]:
 
 
 def rate(driver: str, plan: Plan) -> float:
-    tally, started, count = Tally(plan), 0.0, 0
+    tally = Tally(plan)
+    started = 0.0
+    count = 0
 
     def flow() -> int:
         nonlocal started, count

@@ -119,7 +119,8 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
     let mut testbed = Testbed::start(dir, plan.nodes, own_disks, plan.previous_release.as_deref()).await?;
     let mut traffic = Traffic::start(&testbed, &mut rng).await?;
     let mut tally: Tally = plan.faults.iter().map(|fault| (*fault, Count::default())).collect();
-    let (began, mut deck) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut deck = Vec::new();
     loop {
         if began.elapsed() >= *plan.duration {
             deck = tally
@@ -158,7 +159,8 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
     leave_a_bare_majority(&mut testbed, plan, &mut rng).await?;
     traffic.stop().await?;
     std::fs::write(dir.join(handlers::HURRY), "")?;
-    let (client, stopped) = (testbed.cluster.client(), Instant::now());
+    let client = testbed.cluster.client();
+    let stopped = Instant::now();
     drain(&testbed, &client).await?;
     println!("the backlog drained on a bare majority in {:.1?}", stopped.elapsed());
     testbed.heal().await?;
@@ -171,7 +173,8 @@ async fn exercise(plan: &Plan, dir: &Path) -> Result<()> {
 /// Up to three faults that may be combined, in the order in which to inject them.
 fn deal(deck: &mut Vec<Fault>, rng: &mut SmallRng) -> Vec<Fault> {
     deck.shuffle(rng);
-    let (size, mut hand) = (rng.random_range(1..=3), Vec::<Fault>::new());
+    let size = rng.random_range(1..=3);
+    let mut hand = Vec::<Fault>::new();
     deck.retain(|fault| {
         let clashes = |other: &Fault| {
             (fault.loses_a_disk() && other.loses_a_disk()) || (fault.needs_progress() && other.needs_progress())
@@ -185,7 +188,8 @@ fn deal(deck: &mut Vec<Fault>, rng: &mut SmallRng) -> Vec<Fault> {
 }
 
 async fn round(testbed: &mut Testbed, hand: Vec<Fault>, tally: &mut Tally, rng: &mut SmallRng) -> Result<()> {
-    let (mut awaited, mut lasts) = (Vec::new(), Duration::ZERO);
+    let mut awaited = Vec::new();
+    let mut lasts = Duration::ZERO;
     for fault in hand {
         lasts = lasts.max(fault.lasts(rng));
         let evidence = fault
@@ -237,7 +241,9 @@ async fn leave_a_bare_majority(testbed: &mut Testbed, plan: &Plan, rng: &mut Sma
 
 /// A long run on a slow machine may leave a long backlog, so it fails only once that has stopped shrinking.
 async fn drain(testbed: &Testbed, client: &Client) -> Result<()> {
-    let (mut least, mut shrank, mut busy) = (u64::MAX, Instant::now(), Vec::new());
+    let mut least = u64::MAX;
+    let mut shrank = Instant::now();
+    let mut busy = Vec::new();
     let unfinished = |queue: &Queue| queue.ready + queue.delayed + queue.behind_key + queue.in_flight;
     loop {
         ensure!(

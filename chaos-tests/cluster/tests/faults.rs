@@ -7,10 +7,8 @@ use latchq_faults::{BUG_VARIABLE, Bug};
 
 /// Whether it passed, and what it said. A fault that needs root is skipped, by name, without it.
 fn chaos(arguments: &str, bug: Option<Bug>) -> (bool, String) {
-    let (mut command, scratch) = (
-        Command::new(env!("CARGO_BIN_EXE_latchq-chaos")),
-        tempfile::tempdir().unwrap(),
-    );
+    let mut command = Command::new(env!("CARGO_BIN_EXE_latchq-chaos"));
+    let scratch = tempfile::tempdir().unwrap();
     if let Some(bug) = bug {
         command
             .env(BUG_VARIABLE, format!("{bug:?}"))

@@ -70,7 +70,8 @@ async fn a_mutated_log_is_refused_or_whole() {
         .unwrap()
         .unwrap()
         .path();
-    let (name, original) = (original.file_name().unwrap().to_owned(), fs::read(&original).unwrap());
+    let name = original.file_name().unwrap().to_owned();
+    let original = fs::read(&original).unwrap();
     let frames: Vec<_> = (0..original.len())
         .step_by(4096)
         .filter(|at| original[*at..].starts_with(&original[..8]))
@@ -85,7 +86,8 @@ async fn a_mutated_log_is_refused_or_whole() {
     };
     let whole = replay(with_log(&original).path()).await.unwrap();
     for (seed, mut rng) in cases(300) {
-        let (at, mut bytes) = (frames[rng.random_range(0..frames.len())], original.clone());
+        let at = frames[rng.random_range(0..frames.len())];
+        let mut bytes = original.clone();
         let head = at + 16..at + 16 + length_at(&original, at + 8);
         if seed % 2 == 0 {
             let stretch = at..head.end + 40;
@@ -117,18 +119,22 @@ async fn a_mutated_log_is_refused_or_whole() {
 #[test]
 fn a_mutated_backup_or_snapshot_is_refused_or_stays_in_its_directory() {
     const MAGIC_BYTES: usize = 14;
-    let (original, mut frames, mut at) = (fs::read(fixture("backup")).unwrap(), Vec::new(), MAGIC_BYTES);
+    let original = fs::read(fixture("backup")).unwrap();
+    let mut frames = Vec::new();
+    let mut at = MAGIC_BYTES;
     while at < original.len() {
         let end = at + 5 + length_at(&original, at + 1);
         frames.push([&original[at..=at], &original[at + 5..end]].concat());
         at = end + 4;
     }
     for (seed, mut rng) in cases(300) {
-        let (outside, mut archive) = (tempfile::tempdir().unwrap(), original[..MAGIC_BYTES].to_vec());
+        let outside = tempfile::tempdir().unwrap();
+        let mut archive = original[..MAGIC_BYTES].to_vec();
         if seed % 2 == 0 {
             archive = mutate(&original, &mut rng);
         } else {
-            let (victim, mut checksum) = (rng.random_range(0..frames.len()), crc32fast::Hasher::new());
+            let victim = rng.random_range(0..frames.len());
+            let mut checksum = crc32fast::Hasher::new();
             for (nth, frame) in frames.iter().enumerate() {
                 let frame = match nth == victim {
                     true if seed % 10 == 1 => b"\x01../../../../escaped".to_vec(),

@@ -115,7 +115,8 @@ impl World {
         if then.borrow().is_none() {
             return;
         }
-        let (arrival, once) = (self.now_ms + self.network_delay(), then.clone());
+        let arrival = self.now_ms + self.network_delay();
+        let once = then.clone();
         let answered = move |world: &mut World, _, answer| {
             if let Some(then) = once.take() {
                 world.clients.under_way -= 1;
@@ -127,7 +128,8 @@ impl World {
     }
 
     fn message(&mut self) -> v1::Message {
-        let (number, is_poison) = (self.number(), self.chance(0.001));
+        let number = self.number();
+        let is_poison = self.chance(0.001);
         let body = [if is_poison { POISON } else { b"" }, number.to_string().as_bytes()].concat();
         let mut message = v1::Message {
             body: body.into(),
@@ -169,10 +171,8 @@ impl World {
 
     fn send_batch(&mut self, sequence: u64) {
         let unconfirmed = &self.clients.unconfirmed;
-        let (confirmed, parts) = (
-            unconfirmed.keys().next().map_or(0, |first| first - 1),
-            unconfirmed[&sequence].clone(),
-        );
+        let confirmed = unconfirmed.keys().next().map_or(0, |first| first - 1);
+        let parts = unconfirmed[&sequence].clone();
         let answered = move |world: &mut World, _, answer: Answer| {
             if answer.is_ok() && !world.befalls("confirmations lost") {
                 world.clients.unconfirmed.remove(&sequence);
@@ -199,10 +199,8 @@ impl World {
     }
 
     fn operate(&mut self) {
-        let (queue, worker) = (
-            QUEUES[self.pick(0..2) as usize],
-            worker_name(self.pick(0..WORKERS as u64) as usize),
-        );
+        let queue = QUEUES[self.pick(0..2) as usize];
+        let worker = worker_name(self.pick(0..WORKERS as u64) as usize);
         let action = match self.pick(0..10) {
             0 => Action::StartJob {
                 queue: queue.into(),
@@ -253,7 +251,8 @@ impl World {
     /// A hold is released only after its drain has ended, so one that never does fails the run.
     pub fn watch_drains(&mut self, node: usize) {
         for watch in std::mem::take(&mut self.clients.drains) {
-            let (machine, Pause { targets, hold, .. }) = (self.cluster.machine_of(node), &watch.pause);
+            let machine = self.cluster.machine_of(node);
+            let Pause { targets, hold, .. } = &watch.pause;
             let is_due = watch.node == node && machine.revision() >= watch.revision;
             match is_due.then(|| machine.drain(targets, hold, watch.revision)) {
                 None | Some(Drain::Waiting(_)) => self.clients.drains.push(watch),

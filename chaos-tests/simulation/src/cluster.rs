@@ -71,7 +71,8 @@ impl World {
     /// The leader's duties: expiries, and ticks.
     fn lead(&mut self) {
         if self.now_ms >= self.cluster.leaderless_until {
-            let (leases, now) = (self.cluster.leader.machine.leases().collect(), self.instant());
+            let leases = self.cluster.leader.machine.leases().collect();
+            let now = self.instant();
             for expiry in self.cluster.leases.scan(leases, now) {
                 let arrival = self.now_ms + self.network_delay();
                 self.send_command(arrival, expiry, Box::new(|_, _, _| {}));
@@ -160,7 +161,8 @@ impl World {
     }
 
     fn catch_up(&mut self, node: usize, length: usize) {
-        let (replica, mut woken) = (&mut self.cluster.nodes[node].replica, BTreeSet::new());
+        let replica = &mut self.cluster.nodes[node].replica;
+        let mut woken = BTreeSet::new();
         for entry in self.cluster.log.get(replica.applied()..length).unwrap_or_default() {
             woken.extend(replica.apply(entry).woken);
         }
@@ -192,9 +194,12 @@ impl World {
 
     /// Returns whether there may be more.
     fn send_response(&mut self, id: u64) -> bool {
-        let (most_bytes, delay, lost) = (self.pick(1..80), self.network_delay(), self.befalls("responses lost"));
+        let most_bytes = self.pick(1..80);
+        let delay = self.network_delay();
+        let lost = self.befalls("responses lost");
         let stream = self.cluster.streams.get_mut(&id).expect("the caller found it");
-        let (Some(confirmed), replica) = (stream.confirmed, &self.cluster.nodes[stream.node].replica) else {
+        let replica = &self.cluster.nodes[stream.node].replica;
+        let Some(confirmed) = stream.confirmed else {
             return false;
         };
         let outbox = match replica.machine.outbox(
@@ -209,7 +214,8 @@ impl World {
                 return false;
             }
         };
-        let (has_grants, bodies) = (!outbox.grants.is_empty(), replica.bodies_of(&outbox.grants));
+        let has_grants = !outbox.grants.is_empty();
+        let bodies = replica.bodies_of(&outbox.grants);
         if let Some(response) = stream
             .sender
             .tell(outbox, bodies, confirmed)
@@ -217,7 +223,8 @@ impl World {
         {
             stream.down_ms = stream.down_ms.max(self.now_ms + delay);
             stream.is_deaf |= lost;
-            let (slot, at) = (stream.slot, stream.down_ms);
+            let slot = stream.slot;
+            let at = stream.down_ms;
             if !stream.is_deaf {
                 self.at(at, move |world| world.reach_worker(slot, id, Ok(response)));
             }
@@ -258,7 +265,8 @@ impl World {
         let arrival = self.now_ms + self.network_delay();
         let stream = self.cluster.streams.get_mut(&id).expect("the caller found it");
         stream.up_ms = stream.up_ms.max(arrival);
-        let (arrival, is_cut_off) = (stream.up_ms, self.workers[stream.slot].is_cut_off(self.now_ms));
+        let arrival = stream.up_ms;
+        let is_cut_off = self.workers[stream.slot].is_cut_off(self.now_ms);
         let answered =
             move |world: &mut World, length, answer: Answer| match (answer, world.cluster.streams.get_mut(&id)) {
                 (Ok(_), Some(stream)) => stream.committed.push_back((length, sequence)),

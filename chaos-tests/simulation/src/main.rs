@@ -52,11 +52,10 @@ fn add(tally: &mut Tally, more: Tally) {
 }
 
 fn main() -> ExitCode {
-    let (Arguments { seed, seeds, trace }, started) = (Arguments::parse(), Instant::now());
-    let (next, threads) = (
-        AtomicU64::new(seed),
-        std::thread::available_parallelism().map_or(1, usize::from),
-    );
+    let Arguments { seed, seeds, trace } = Arguments::parse();
+    let started = Instant::now();
+    let next = AtomicU64::new(seed);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let results: Vec<_> = std::thread::scope(|scope| {
         let running: Vec<_> = (0..threads)
             .map(|_| scope.spawn(|| run_seeds(&next, seed + seeds, trace)))

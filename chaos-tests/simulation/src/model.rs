@@ -96,10 +96,10 @@ impl Model {
     pub fn observe(&mut self, machine: &Machine, commands: &[Command], effects: &Effects, now_ms: u64) -> usize {
         self.holds
             .retain(|_, hold| hold.expires.is_none_or(|at| at > machine.now()));
-        for (command, reply) in commands.iter().zip(&effects.answers) {
-            reply
-                .iter()
-                .for_each(|reply| self.follow(command, reply, machine.now()));
+        for (command, answer) in commands.iter().zip(&effects.answers) {
+            if let Ok(reply) = answer {
+                self.follow(command, reply, machine.now());
+            }
         }
         let taken_back: Vec<_> = self
             .live

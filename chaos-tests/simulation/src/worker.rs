@@ -61,7 +61,8 @@ impl World {
             consumer: String::new(),
             latches: latches.clone(),
         };
-        let (id, lease) = (self.pick(1..u64::MAX), Duration::from_millis(self.pick(1000..1500)));
+        let id = self.pick(1..u64::MAX);
+        let lease = Duration::from_millis(self.pick(1000..1500));
         Protocol::new(
             id,
             &worker_name(slot),
@@ -109,7 +110,8 @@ impl World {
     fn in_worker(&mut self, slot: usize, after_ms: Range<u64>, step: impl FnOnce(&mut World) + 'static) {
         let process = self.workers[slot].process;
         self.after(after_ms, move |world| {
-            let (now, worker) = (world.instant(), &world.workers[slot]);
+            let now = world.instant();
+            let worker = &world.workers[slot];
             match worker.frozen_until.checked_sub(world.now_ms) {
                 _ if worker.process != process => {}
                 Some(left @ 1..) => world.in_worker(slot, left..left + 3, step),
@@ -125,7 +127,8 @@ impl World {
     }
 
     fn tick(&mut self, slot: usize) {
-        let (now, worker) = (self.instant(), &mut self.workers[slot]);
+        let now = self.instant();
+        let worker = &mut self.workers[slot];
         worker.protocol.tick(&mut worker.pool, now);
         if matches!(worker.phase, Phase::Serving | Phase::Stopping)
             && (worker.stream.is_none() || worker.protocol.is_stalled(now))
@@ -153,7 +156,8 @@ impl World {
         }
         self.workers[slot].unread.push_back((stream, heard));
         self.in_worker(slot, 0..1, move |world| {
-            let (now, worker) = (world.instant(), &mut world.workers[slot]);
+            let now = world.instant();
+            let worker = &mut world.workers[slot];
             match worker
                 .unread
                 .pop_front()
@@ -258,7 +262,8 @@ impl World {
     }
 
     fn finish(&mut self, slot: usize, token: u64, outcome: Outcome) {
-        let (now, worker) = (self.instant(), &mut self.workers[slot]);
+        let now = self.instant();
+        let worker = &mut self.workers[slot];
         let Some((id, began)) = worker.running.remove(&token) else {
             return;
         };
@@ -271,7 +276,8 @@ impl World {
     }
 
     fn abort(&mut self, slot: usize) {
-        let (now, worker) = (self.instant(), &mut self.workers[slot]);
+        let now = self.instant();
+        let worker = &mut self.workers[slot];
         if matches!(worker.phase, Phase::Serving | Phase::Stopping) {
             worker.phase = Phase::Aborting;
             worker.protocol.close(&mut worker.pool, now);
@@ -289,15 +295,19 @@ impl World {
     fn leave(&mut self, slot: usize, command: Command) {
         let answer = Rc::new(Cell::new(false));
         if !self.workers[slot].is_cut_off(self.now_ms) {
-            let (arrival, answer) = (self.now_ms + self.network_delay(), answer.clone());
+            let arrival = self.now_ms + self.network_delay();
+            let answer = answer.clone();
             self.send_command(arrival, command.clone(), Box::new(move |_, _, _| answer.set(true)));
         }
         self.in_worker(slot, 100..400, move |world| {
             if !answer.get() {
                 return world.leave(slot, command);
             }
-            let (now, protocol, worker) = (world.instant(), world.new_protocol(slot), &mut world.workers[slot]);
-            (worker.protocol, worker.phase) = (protocol, Phase::Serving);
+            let now = world.instant();
+            let protocol = world.new_protocol(slot);
+            let worker = &mut world.workers[slot];
+            worker.protocol = protocol;
+            worker.phase = Phase::Serving;
             worker.pool.set_closed(false, now);
         });
     }
@@ -314,7 +324,8 @@ impl World {
 
     pub fn stop_worker(&mut self, slot: usize) {
         self.in_worker(slot, 0..1, move |world| {
-            let (now, worker) = (world.instant(), &mut world.workers[slot]);
+            let now = world.instant();
+            let worker = &mut world.workers[slot];
             if worker.phase == Phase::Serving {
                 worker.phase = Phase::Stopping;
                 worker.protocol.close(&mut worker.pool, now);
@@ -337,9 +348,8 @@ impl World {
 
     pub fn break_stream_of(&mut self, slot: usize) {
         self.note("streams broken", slot);
-        self.workers[slot]
-            .stream
-            .into_iter()
-            .for_each(|stream| self.close_stream(stream, None));
+        if let Some(stream) = self.workers[slot].stream {
+            self.close_stream(stream, None);
+        }
     }
 }

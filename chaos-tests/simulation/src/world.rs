@@ -86,10 +86,8 @@ impl World {
     }
 
     fn inject_fault(&mut self) {
-        let (slot, node) = (
-            self.pick(0..WORKERS as u64) as usize,
-            self.pick(0..NODES as u64) as usize,
-        );
+        let slot = self.pick(0..WORKERS as u64) as usize;
+        let node = self.pick(0..NODES as u64) as usize;
         match self.pick(0..12) {
             0 => self.kill_worker(slot),
             1 => self.freeze_worker(slot),

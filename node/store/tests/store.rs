@@ -82,7 +82,8 @@ fn take_all() -> [Command; 2] {
         consumer: "orders".into(),
         latches: Default::default(),
     }];
-    let (worker, lease) = (WorkerId(1), std::time::Duration::from_secs(10));
+    let worker = WorkerId(1);
+    let lease = std::time::Duration::from_secs(10);
     let credits = vec![Credit {
         subscription: 0,
         slots: 9999,
@@ -170,8 +171,10 @@ async fn bodies_are_read_from_memory_and_disk_and_only_survivors_are_kept() {
 
 #[tokio::test]
 async fn installing_a_snapshot_replaces_unwritten_changes_and_survives_a_restart() {
-    let (from, to) = (tempdir().unwrap(), tempdir().unwrap());
-    let ((_log, mut leader), (log, mut follower)) = (open(from.path()).unwrap(), open(to.path()).unwrap());
+    let from = tempdir().unwrap();
+    let to = tempdir().unwrap();
+    let (_log, mut leader) = open(from.path()).unwrap();
+    let (log, mut follower) = open(to.path()).unwrap();
     apply(&mut leader, &[publish(1..51)]).await;
     apply(&mut follower, &[publish(1000..1100)]).await;
     let snapshot = leader.build_snapshot().await.unwrap();
@@ -249,10 +252,8 @@ async fn a_damaged_log_refuses_to_open_and_says_where() {
 #[tokio::test]
 async fn a_torn_write_and_a_truncation_are_not_damage() {
     let dir = tempdir().unwrap();
-    let (newest, mark) = (
-        written_log(dir.path()).await.pop().unwrap(),
-        dir.path().join("log.mark"),
-    );
+    let newest = written_log(dir.path()).await.pop().unwrap();
+    let mark = dir.path().join("log.mark");
     let before = fs::read(&mark).unwrap();
     Log::open(dir.path(), 1 << 20)
         .unwrap()
@@ -296,7 +297,8 @@ async fn purged_files_are_used_again_and_their_old_entries_never_return() {
 
 #[test]
 fn a_directory_keeps_its_random_id() {
-    let (dir, other) = (tempdir().unwrap(), tempdir().unwrap());
+    let dir = tempdir().unwrap();
+    let other = tempdir().unwrap();
     let id = |dir: &TempDir| Directory::open(dir.path(), "n1").unwrap().identity().id;
     assert_eq!(id(&dir), id(&dir));
     assert_ne!(id(&dir), id(&other));

@@ -45,7 +45,8 @@ pub async fn compare_replicas(testbed: &mut Testbed) -> Result<()> {
         }
         for (id, encoded) in parked.iter().cloned() {
             let message = Message::from_bytes(packed::contents(encoded).context("a body is missing")?)?;
-            let (queue, name) = (PARKED.to_owned(), name_of(&message.body));
+            let queue = PARKED.to_owned();
+            let name = name_of(&message.body);
             let remaining = Remaining {
                 queue,
                 id,

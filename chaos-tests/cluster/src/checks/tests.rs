@@ -4,7 +4,8 @@ use super::*;
 use crate::traffic::{KEYED, Plan};
 
 fn publish(name: Name) -> Event {
-    let (queues, key) = (vec![KEYED.to_owned()], Some("k".to_owned()));
+    let queues = vec![KEYED.to_owned()];
+    let key = Some("k".to_owned());
     Event::Publishing(Publish {
         name,
         producer: 0,
@@ -137,9 +138,8 @@ fn a_stale_read_is_not_linearizable_and_an_unknown_call_may_take_effect_late() {
             result,
         })
     };
-    let (taken, read) = (Some(LatchResult::Taken), |called, holds| {
-        call(called, Operation::Read, Some(LatchResult::Holds(holds)))
-    });
+    let taken = Some(LatchResult::Taken);
+    let read = |called, holds| call(called, Operation::Read, Some(LatchResult::Holds(holds)));
     assert!(broken([call(1, Operation::Take(1), taken), read(5, 0)]).is_empty());
     assert_eq!(
         broken([call(1, Operation::Take(1), taken), read(15, 0)]),

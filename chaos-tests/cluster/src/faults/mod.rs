@@ -153,11 +153,14 @@ impl Fault {
     }
 
     pub async fn inject(self, testbed: &mut Testbed, rng: &mut SmallRng) -> Result<Evidence> {
-        let (count, worker) = (testbed.machines.len(), rng.random_range(0..testbed.workers.len()));
-        let (anyone, picks_leader) = (rng.random_range(0..count), rng.random_bool(0.4));
+        let count = testbed.machines.len();
+        let worker = rng.random_range(0..testbed.workers.len());
+        let anyone = rng.random_range(0..count);
+        let picks_leader = rng.random_bool(0.4);
         let leader = testbed.leader().await;
         let node = leader.filter(|_| picks_leader).unwrap_or(anyone);
-        let (name, client) = (testbed.cluster.nodes[node].name.clone(), testbed.cluster.client());
+        let name = testbed.cluster.nodes[node].name.clone();
+        let client = testbed.cluster.client();
         let victim = match self {
             Fault::KillWorker | Fault::StopWorker | Fault::FreezeWorker | Fault::CutOffWorker => {
                 &testbed.workers[worker].name

@@ -38,16 +38,17 @@ pub async fn inject(
         Fault::PowerLossOne => lose_power(testbed, &[node]).await,
         Fault::PowerLossAll => lose_power(testbed, &Vec::from_iter(0..testbed.machines.len())).await,
         Fault::DiskLow => {
-            machine
-                .disk
-                .iter()
-                .try_for_each(|disk| disk.fill(DISK_RESERVE_BYTES * 3 / 4))?;
+            if let Some(disk) = &machine.disk {
+                disk.fill(DISK_RESERVE_BYTES * 3 / 4)?;
+            }
             Ok(refusal)
         }
         Fault::DiskFull => {
             machine.may_exit = true;
             let stopped = Evidence::logged(testbed, node, "No space left");
-            testbed.machines[node].disk.iter().try_for_each(|disk| disk.fill(0))?;
+            if let Some(disk) = &testbed.machines[node].disk {
+                disk.fill(0)?;
+            }
             Ok(Evidence::Either([refusal, stopped].into()))
         }
         Fault::SlowFsync => {
@@ -181,7 +182,9 @@ async fn damage(
         Fault::ShortenedFile => fs::write(path, &bytes[..at]),
         _ => fs::remove_file(path),
     }?;
-    testbed.machines[node].disk.iter().try_for_each(Disk::flush)?;
+    if let Some(disk) = &testbed.machines[node].disk {
+        disk.flush()?;
+    }
     testbed.note(format!("{} in {}, at byte {at}", fault.name(), path.display()));
     testbed.machines[node].may_refuse = true;
     testbed.machines[node].is_suspect = true;

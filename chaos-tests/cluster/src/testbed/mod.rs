@@ -82,10 +82,8 @@ pub struct Machine {
 impl Testbed {
     /// With a previous release, the nodes start on that one.
     pub async fn start(dir: &Path, nodes: u16, own_disks: bool, previous_release: Option<&Path>) -> Result<Testbed> {
-        let (net, library) = (
-            [rand::random_range(1..255), rand::random_range(1..255)],
-            shim::build(dir)?,
-        );
+        let net = [rand::random_range(1..255), rand::random_range(1..255)];
+        let library = shim::build(dir)?;
         let ip = |host: Host| Ipv4Addr::new(127, net[0], net[1], host);
         let at = |host: Host, port: u16| SocketAddr::from((ip(host), port));
         let list = |item: &dyn Fn(Host) -> String| Vec::from_iter((1..=nodes as Host).map(item)).join(",");
@@ -94,17 +92,13 @@ impl Testbed {
         let mut machines = Vec::new();
         for (node, host) in cluster.nodes.iter_mut().zip(1..) {
             let disk = own_disks.then(|| Disk::make(&node.dir)).transpose()?;
-            let (shim, crash_file) = (
-                Shim::new(&library, &node.name, ip(host))?,
-                node.dir.with_extension("crash"),
-            );
+            let shim = Shim::new(&library, &node.name, ip(host))?;
+            let crash_file = node.dir.with_extension("crash");
             let config = node.dir.with_extension("toml");
             std::fs::write(&config, node_pool(dir, &node.name)?)?;
             node.dir.push("data");
-            (node.address, node.peer_address) = (
-                at(host, CLIENT_PORT + PRIVATE_OFFSET),
-                at(host, PEER_PORT + PRIVATE_OFFSET),
-            );
+            node.address = at(host, CLIENT_PORT + PRIVATE_OFFSET);
+            node.peer_address = at(host, PEER_PORT + PRIVATE_OFFSET);
             node.peers[1] = list(&|host| format!("n{host}={}", at(host, PEER_PORT)));
             let reserve = DISK_RESERVE_BYTES.to_string();
             node.flags = ["--log-keep", LOG_KEEP, "--disk-reserve", &reserve, "--config"]
@@ -127,7 +121,8 @@ impl Testbed {
             });
         }
         let workers = (0..WORKERS).map(|nth| {
-            let (name, host) = (format!("w{}", nth + 1), FIRST_WORKER_HOST + nth);
+            let name = format!("w{}", nth + 1);
+            let host = FIRST_WORKER_HOST + nth;
             let servers = list(&|node| at((node + nth) % nodes as Host + 1, CLIENT_PORT).to_string());
             let shim = Shim::new(&library, &name, ip(host))?;
             Ok(WorkerProcess {
@@ -140,7 +135,9 @@ impl Testbed {
                 told_to_end: false,
             })
         });
-        let (workers, history, started) = (workers.collect::<Result<_>>()?, Recorder::open(dir)?, history::now());
+        let workers = workers.collect::<Result<_>>()?;
+        let history = Recorder::open(dir)?;
+        let started = history::now();
         let mut testbed = Testbed {
             dir: dir.to_owned(),
             started,
@@ -232,12 +229,16 @@ impl Testbed {
 
     fn remove_data(&mut self, index: usize) -> Result<()> {
         self.note(format!("n{} is wiped", index + 1));
-        (self.machines[index].may_refuse, self.machines[index].is_suspect) = (false, false);
+        self.machines[index].may_refuse = false;
+        self.machines[index].is_suspect = false;
         let dir = &self.cluster.nodes[index].dir;
         if dir.exists() {
             std::fs::remove_dir_all(dir)?;
         }
-        self.machines[index].disk.iter().try_for_each(Disk::flush)
+        if let Some(disk) = &self.machines[index].disk {
+            disk.flush()?;
+        }
+        Ok(())
     }
 
     /// Finds the nodes that have exited, and fails unless a fault explains it.
@@ -246,7 +247,8 @@ impl Testbed {
             let Some(status) = self.cluster.nodes[index].try_exit()? else {
                 continue;
             };
-            let (output, machine) = (self.cluster.nodes[index].output(), &self.machines[index]);
+            let output = self.cluster.nodes[index].output();
+            let machine = &self.machines[index];
             let last_words = output
                 .lines()
                 .rfind(|line| line.starts_with("error"))
@@ -273,7 +275,9 @@ impl Testbed {
         for (machine, node) in self.machines.iter().zip(&self.cluster.nodes) {
             machine.shim.reset()?;
             std::fs::write(&machine.crash_file, "")?;
-            machine.disk.iter().try_for_each(Disk::empty)?;
+            if let Some(disk) = &machine.disk {
+                disk.empty()?;
+            }
             node.process_id().map(|_| node.signal(Signal::SIGCONT)).transpose()?;
         }
         for worker in &mut self.workers {

@@ -55,7 +55,8 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, Status>, code: Code,
 
 #[tokio::test]
 async fn any_node_serves_health_reflection_a_publish_and_a_draining_pause() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let channel = connect(&cluster, (cluster.leader().await.unwrap() + 1) % 3).await;
     let mut health = tonic_health::pb::health_client::HealthClient::new(channel.clone());
     eventually(async || {
@@ -104,7 +105,8 @@ async fn any_node_serves_health_reflection_a_publish_and_a_draining_pause() {
         1
     );
     journal.until_started(2).await;
-    let (mut latches, targets) = (LatchServiceClient::new(channel), vec![Target::queue("orders")]);
+    let mut latches = LatchServiceClient::new(channel);
+    let targets = vec![Target::queue("orders")];
     let mut pause = async |timeout_ms| {
         latches
             .pause(PauseRequest {
@@ -300,10 +302,8 @@ async fn malformed_and_oversized_requests_get_a_precise_status_and_the_node_carr
         .await
         .unwrap();
 
-    let (mut latches, mut queues) = (
-        LatchServiceClient::new(channel.clone()),
-        QueueServiceClient::new(channel),
-    );
+    let mut latches = LatchServiceClient::new(channel.clone());
+    let mut queues = QueueServiceClient::new(channel);
     assert_refused(
         latches.pause(PauseRequest::default()).await,
         Code::InvalidArgument,
@@ -361,7 +361,8 @@ async fn malformed_and_oversized_requests_get_a_precise_status_and_the_node_carr
 async fn what_a_message_hides_in_unknown_fields_is_not_stored() {
     let cluster = Cluster::of(1).await;
     let mut node = PublishServiceClient::new(connect(&cluster, 0).await);
-    let (mut message, mut encoded) = (Vec::new(), prost::Message::encode_to_vec(&part("orders", Vec::new())));
+    let mut message = Vec::new();
+    let mut encoded = prost::Message::encode_to_vec(&part("orders", Vec::new()));
     prost::encoding::bytes::encode(99, &vec![0; 1 << 20], &mut message);
     prost::encoding::bytes::encode(3, &message, &mut encoded);
     let producer_id = node

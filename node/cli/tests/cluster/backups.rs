@@ -20,7 +20,8 @@ pub async fn restored_from(source: &std::path::Path, nodes: u16) -> Cluster {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_taken_under_load_restores_into_a_cluster_of_any_size() {
-    let (old, running) = (Cluster::of(3).await, Journal::held());
+    let old = Cluster::of(3).await;
+    let running = Journal::held();
     let _worker = old
         .client()
         .worker()
@@ -45,11 +46,10 @@ async fn a_backup_taken_under_load_restores_into_a_cluster_of_any_size() {
     old.run("backup saved").await.failed(2, "add --yes");
 
     for nodes in [1, 5] {
-        let (new, journal) = (restored_from(&old.path("saved"), nodes).await, Journal::instant());
-        let (log, fence) = (
-            journal.handler(),
-            std::sync::Arc::new(std::sync::atomic::AtomicU64::new(u64::MAX)),
-        );
+        let new = restored_from(&old.path("saved"), nodes).await;
+        let journal = Journal::instant();
+        let log = journal.handler();
+        let fence = std::sync::Arc::new(std::sync::atomic::AtomicU64::new(u64::MAX));
         let lowest = fence.clone();
         let handler = move |message: latchq_client::Delivery| {
             lowest.fetch_min(message.fence, std::sync::atomic::Ordering::Relaxed);
@@ -117,7 +117,8 @@ async fn a_cluster_is_rebuilt_from_one_survivor() {
         old.nodes[index].end(Signal::SIGKILL).await.unwrap();
     }
 
-    let (new, journal) = (restored_from(&old.nodes[survivor].dir, 3).await, Journal::instant());
+    let new = restored_from(&old.nodes[survivor].dir, 3).await;
+    let journal = Journal::instant();
     new.run("resume --cluster --hold restored").await.ok();
     let _worker = new
         .client()

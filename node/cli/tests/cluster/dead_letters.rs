@@ -43,8 +43,10 @@ async fn only_the_message_that_kills_its_worker_becomes_a_dead_letter() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn messages_are_exhausted_exactly_across_a_failover_and_a_repeated_redrive_moves_them_once() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::held());
-    let (client, log) = (cluster.client(), journal.handler());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::held();
+    let client = cluster.client();
+    let log = journal.handler();
     client
         .set_queue(
             "orders",
@@ -102,7 +104,8 @@ async fn messages_are_exhausted_exactly_across_a_failover_and_a_repeated_redrive
 
 #[tokio::test]
 async fn a_worker_that_thaws_after_its_lease_can_neither_settle_nor_publish() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let client = cluster.client();
     let frozen = cluster.work(
         "orders --lease 1s",
@@ -195,8 +198,11 @@ async fn a_worker_that_thaws_after_its_lease_can_neither_settle_nor_publish() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_handler_that_lasts_ten_leases_runs_once_and_publishes_once() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::instant());
-    let (client, log, lease) = (cluster.client(), journal.handler(), Duration::from_secs(2));
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
+    let client = cluster.client();
+    let log = journal.handler();
+    let lease = Duration::from_secs(2);
     let long = move |message| {
         let logged = log(message);
         async move {

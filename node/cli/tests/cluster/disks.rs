@@ -12,7 +12,8 @@ async fn publishes_are_refused_before_a_disk_fills_and_return_by_themselves() {
     let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "8MiB", "--disk-reserve", "100MiB"]);
     cluster.give_small_disk(2);
     let mut cluster = cluster.started().await;
-    let (client, noise) = (cluster.client().with_timeout(PATIENCE), Noise::new(64 << 10));
+    let client = cluster.client().with_timeout(PATIENCE);
+    let noise = Noise::new(64 << 10);
     client.publish("small", "m1").await.unwrap();
     let filling = latchq::publish_windowed(&client, 2, (0..).map(|nth| ("big".into(), noise.message(nth)))).await;
     assert!(
@@ -46,11 +47,9 @@ int fdatasync(int file) {
 #[tokio::test]
 async fn a_leader_whose_disk_hangs_hands_the_leadership_on() {
     let mut cluster = Cluster::plan(3);
-    let (source, library, stuck) = (
-        cluster.write("hang.c", HANGING_DISK),
-        cluster.path("hang.so"),
-        cluster.path("stuck"),
-    );
+    let source = cluster.write("hang.c", HANGING_DISK);
+    let library = cluster.path("hang.so");
+    let stuck = cluster.path("stuck");
     assert!(
         std::process::Command::new("cc")
             .args(["-shared", "-fPIC", &source, "-o"])

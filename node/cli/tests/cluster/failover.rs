@@ -18,8 +18,9 @@ impl Load {
         let stop = CancellationToken::new();
         let stopped = stop.clone();
         let publishing = tokio::spawn(async move {
-            let (client, mut unconfirmed, mut next) =
-                (client.with_timeout(PATIENCE), std::collections::VecDeque::new(), 0);
+            let client = client.with_timeout(PATIENCE);
+            let mut unconfirmed = std::collections::VecDeque::new();
+            let mut next = 0;
             while !stopped.is_cancelled() || !unconfirmed.is_empty() {
                 if stopped.is_cancelled() || unconfirmed.len() == 300 {
                     let (number, confirmation): (u64, latchq_client::Confirmation) = unconfirmed.pop_front().unwrap();
@@ -58,7 +59,8 @@ pub async fn assert_each_handled_once(cluster: &Cluster, journal: &Journal, coun
 
 #[tokio::test(flavor = "multi_thread")]
 async fn leaders_that_are_killed_frozen_or_stopped_under_load_lose_and_repeat_nothing() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::instant());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
     let _worker = cluster
         .client()
         .worker()
@@ -93,10 +95,8 @@ async fn leaders_that_are_killed_frozen_or_stopped_under_load_lose_and_repeat_no
 
 #[tokio::test(flavor = "multi_thread")]
 async fn killing_every_node_under_load_loses_and_repeats_nothing() {
-    let (mut cluster, journal) = (
-        Cluster::plan(3).with_flags(&["--log-keep", "256KiB"]).started().await,
-        Journal::instant(),
-    );
+    let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "256KiB"]).started().await;
+    let journal = Journal::instant();
     let load = Load::start(cluster.client(), "orders", 100);
     for round in 1..=3 {
         cluster
@@ -118,10 +118,8 @@ async fn killing_every_node_under_load_loses_and_repeats_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_follower_catches_up_by_snapshot_under_load() {
-    let (mut cluster, journal) = (
-        Cluster::plan(3).with_flags(&["--log-keep", "256KiB"]).started().await,
-        Journal::instant(),
-    );
+    let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "256KiB"]).started().await;
+    let journal = Journal::instant();
     let behind = (cluster.leader().await.unwrap() + 1) % 3;
     let load = Load::start(cluster.client(), "orders", 100);
     cluster.nodes[behind].end(Signal::SIGKILL).await.unwrap();

@@ -94,7 +94,8 @@ async fn every_format_versions_directory_and_backup_open_whole() {
             let state = open_checkpoint(&cluster.nodes[0]);
             let replica = &mut *state.lock();
             let machine = replica.machine();
-            let (timed, worker) = (machine.queue("timed").unwrap(), machine.workers().next().unwrap());
+            let timed = machine.queue("timed").unwrap();
+            let worker = machine.workers().next().unwrap();
             assert_eq!(
                 (timed.delayed, timed.ready, machine.queue("busy").unwrap().in_flight),
                 (1, 1, 1)
@@ -120,10 +121,8 @@ async fn every_format_versions_directory_and_backup_open_whole() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "run it once for each new format version"]
 async fn write_the_current_versions_fixtures() {
-    let (mut cluster, journal) = (
-        Cluster::plan(1).with_flags(&["--log-keep", "2MiB"]).started().await,
-        Journal::held(),
-    );
+    let mut cluster = Cluster::plan(1).with_flags(&["--log-keep", "2MiB"]).started().await;
+    let journal = Journal::held();
     let client = cluster.client().with_owner("ann");
     client
         .set_queue(

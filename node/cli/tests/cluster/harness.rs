@@ -48,7 +48,8 @@ impl Drop for Cluster {
 
 impl Cluster {
     pub fn plan(nodes: u16) -> Cluster {
-        let (dir, octet) = (tempfile::tempdir().unwrap(), || rand::random_range(1..255));
+        let dir = tempfile::tempdir().unwrap();
+        let octet = || rand::random_range(1..255);
         let first = SocketAddr::from((Ipv4Addr::new(127, octet(), octet(), octet()), 17_400));
         Cluster {
             local: LocalCluster::plan(Path::new(LATCHQ), dir.path(), nodes, first),
@@ -199,7 +200,8 @@ impl Cluster {
     }
 
     pub async fn queue_until(&self, name: &str, wanted: impl Fn(&Queue) -> bool) -> Queue {
-        let (client, last) = (self.client(), &mut None);
+        let client = self.client();
+        let last = &mut None;
         let reached = async {
             while !last.insert(client.queue(name).await).as_ref().is_ok_and(&wanted) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -286,7 +288,8 @@ pub async fn publish_all(
     queue: &str,
     messages: impl IntoIterator<Item: Into<Message>>,
 ) -> Vec<Receipt> {
-    let (mut confirmations, mut receipts) = (Vec::new(), Vec::new());
+    let mut confirmations = Vec::new();
+    let mut receipts = Vec::new();
     for message in messages {
         confirmations.push(client.send(queue, message).await.unwrap());
     }

@@ -68,7 +68,9 @@ impl Journal {
             let running = Running(seen);
             Box::pin(async move {
                 let _running = running;
-                exits.acquire().await.into_iter().for_each(|exit| exit.forget());
+                if let Ok(exit) = exits.acquire().await {
+                    exit.forget();
+                }
             })
         }
     }

@@ -11,7 +11,9 @@ use crate::journal::Journal;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn blue_and_green_never_overlap_and_nothing_is_lost() {
-    let (cluster, blue, green) = (Cluster::of(3).await, Journal::held(), Journal::instant());
+    let cluster = Cluster::of(3).await;
+    let blue = Journal::held();
+    let green = Journal::instant();
     let client = cluster.client();
     let _blue = client
         .worker()
@@ -96,10 +98,15 @@ async fn a_dead_scripts_timed_hold_expires_and_a_colleagues_hold_still_blocks() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_handler_can_hold_its_own_queue_for_a_while_across_a_failover() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::instant());
-    let (client, log, seen) = (cluster.client(), journal.handler(), journal.clone());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
+    let client = cluster.client();
+    let log = journal.handler();
+    let seen = journal.clone();
     let back_off = move |message: Delivery| {
-        let (client, logged, is_first) = (client.clone(), log(message), seen.starts() == 1);
+        let client = client.clone();
+        let logged = log(message);
+        let is_first = seen.starts() == 1;
         async move {
             logged.await;
             if !is_first {
@@ -135,7 +142,8 @@ async fn a_handler_can_hold_its_own_queue_for_a_while_across_a_failover() {
 #[tokio::test]
 async fn a_watch_misses_no_change_across_failover() {
     let mut cluster = Cluster::of(3).await;
-    let (client, ready) = (cluster.client(), Target::latch("ready"));
+    let client = cluster.client();
+    let ready = Target::latch("ready");
     client.create_latch("ready", &[], None).await.unwrap();
     let (latch, mut watch) = cluster.client().watch_latch(ready.clone()).await.unwrap();
     assert!(!latch.open);

@@ -11,10 +11,8 @@ const THREE: &str = "n1:voter n2:voter n3:voter";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_grows_from_three_nodes_to_five_and_back_under_load() {
-    let (mut cluster, journal) = (
-        Cluster::plan(5).secured().with_flags(&["--log-keep", "256KiB"]),
-        Journal::instant(),
-    );
+    let mut cluster = Cluster::plan(5).secured().with_flags(&["--log-keep", "256KiB"]);
+    let journal = Journal::instant();
     let mut newcomers = cluster.nodes.split_off(3);
     let three = cluster.nodes[0].peers[1]
         .split(',')
@@ -92,7 +90,8 @@ async fn a_node_that_the_quorum_needs_can_neither_stop_nor_be_removed() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_under_load_fails_no_call() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::instant());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
     let _worker = cluster
         .client()
         .worker()
@@ -100,7 +99,8 @@ async fn a_rolling_restart_under_load_fails_no_call() {
         .start()
         .await
         .unwrap();
-    let (load, operator) = (Load::start(cluster.client(), "orders", 0), cluster.client());
+    let load = Load::start(cluster.client(), "orders", 0);
+    let operator = cluster.client();
     let operate = async {
         loop {
             operator
@@ -116,7 +116,8 @@ async fn a_rolling_restart_under_load_fails_no_call() {
     };
     let roll = async {
         for index in [0, 1, 2, 0, 1, 2] {
-            let (name, address) = (cluster.nodes[index].name.clone(), cluster.nodes[index].address);
+            let name = cluster.nodes[index].name.clone();
+            let address = cluster.nodes[index].address;
             eventually(async || cluster.run(&format!("cluster can-stop {name}")).await.code == Some(0)).await;
             assert!(cluster.nodes[index].end(Signal::SIGTERM).await.unwrap().success());
             cluster.nodes[index].start().unwrap();
@@ -141,7 +142,8 @@ async fn behind_a_pause_memory_stays_bounded_and_a_restarted_and_a_wiped_node_ca
     let client = cluster.client().with_timeout(PATIENCE);
     client.publish("orders", "first").await.unwrap();
     client.pause([Target::queue("orders")]).await.unwrap();
-    let (noise, count) = (latchq::Noise::new(BODY_BYTES), (BACKLOG_BYTES / BODY_BYTES) as u64);
+    let noise = latchq::Noise::new(BODY_BYTES);
+    let count = (BACKLOG_BYTES / BODY_BYTES) as u64;
     latchq::publish_windowed(&client, 64, (0..count).map(|nth| ("orders".into(), noise.message(nth))))
         .await
         .unwrap();
@@ -233,7 +235,8 @@ async fn a_wiped_founder_whose_peers_list_only_itself_rejoins_the_cluster_that_g
 
 #[tokio::test]
 async fn a_node_elsewhere_takes_a_name_only_once_its_holder_has_been_silent() {
-    let (mut cluster, mut elsewhere) = (Cluster::of(3).await, Cluster::plan(3));
+    let mut cluster = Cluster::of(3).await;
+    let mut elsewhere = Cluster::plan(3);
     let mut usurper = elsewhere.nodes.remove(2);
     usurper.peers = ["--join".into(), cluster.nodes[0].peer_address.to_string()];
     usurper.start().unwrap();

@@ -172,7 +172,8 @@ async fn a_urls_status_is_its_outcome_on_a_kept_connection_and_no_header_can_be_
         format!("[[handler]]\nqueue = 'emails'\nurl = '{url}'\nmax = 1\ntimeout = '2s'")
     })
     .await;
-    let (client, hostile) = (cluster.client(), "é\r\nX-Injected: 1");
+    let client = cluster.client();
+    let hostile = "é\r\nX-Injected: 1";
     client.set_queue("emails", one_attempt()).await.unwrap();
     client
         .publish("emails", Message::new("200").key(hostile).header("trace:id", hostile))
@@ -209,7 +210,8 @@ async fn a_urls_status_is_its_outcome_on_a_kept_connection_and_no_header_can_be_
 
 #[tokio::test]
 async fn the_example_config_runs_every_example_handler() {
-    let (cluster, root) = (Cluster::plan(1), concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let cluster = Cluster::plan(1);
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
     let mut webhook = tokio::process::Command::new("python3");
     webhook
         .args(["examples/webhook.py", "0"])
@@ -220,7 +222,8 @@ async fn the_example_config_runs_every_example_handler() {
     let mut printed = BufReader::new(webhook.stdout.take().unwrap()).lines();
     let listening = printed.next_line().await.unwrap().unwrap();
 
-    let (node, data) = (&cluster.nodes[0], cluster.path("data"));
+    let node = &cluster.nodes[0];
+    let data = cluster.path("data");
     let line = format!(
         "node --name n1 --listen {} --peer-listen {} --config examples/node.toml --dir",
         node.address, node.peer_address

@@ -25,8 +25,10 @@ async fn worker_on_each_node(cluster: &Cluster, journal: &Journal, max: u32) -> 
 
 #[tokio::test]
 async fn running_handlers_finish_while_publishing_goes_on_and_nothing_starts_early() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
-    let (client, _workers) = (cluster.client(), worker_on_each_node(&cluster, &journal, 4).await);
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
+    let client = cluster.client();
+    let _workers = worker_on_each_node(&cluster, &journal, 4).await;
     publish_all(&client, "orders", numbers(0..3)).await;
     journal.until_started(3).await;
 
@@ -56,12 +58,14 @@ async fn running_handlers_finish_while_publishing_goes_on_and_nothing_starts_ear
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_starts_between_a_pauses_return_and_its_resume() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::instant());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
     let _workers = worker_on_each_node(&cluster, &journal, 32).await;
     let clients: Vec<_> = cluster.nodes.iter().map(|node| node.client()).collect();
     let cycle = async |nth: usize| {
         let held = clients[nth % 3].pause(orders()).await.unwrap();
-        let (starts, running) = (journal.starts(), journal.seen().running);
+        let starts = journal.starts();
+        let running = journal.seen().running;
         clients[(nth + 1) % 3].publish("orders", "0").await.unwrap();
         assert_eq!(clients[(nth + 2) % 3].queue("orders").await.unwrap().in_flight, 0);
         assert_eq!((running, journal.starts()), (0, starts));
@@ -88,7 +92,8 @@ async fn nothing_starts_between_a_pauses_return_and_its_resume() {
 
 #[tokio::test]
 async fn neither_restarted_workers_nor_a_node_that_missed_the_pause_start_anything() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::instant());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
     publish_all(&cluster.client(), "orders", numbers(0..100)).await;
     cluster.nodes[2].end(Signal::SIGKILL).await.unwrap();
     cluster.client().pause(orders()).await.unwrap();
@@ -120,7 +125,8 @@ async fn a_hold_outlasts_the_death_of_every_node_before_and_after_a_snapshot() {
         (&"ann".into(), &"schema change".into())
     );
 
-    let (client, load) = (cluster.client(), Load::start(cluster.client(), "filler", 1000));
+    let client = cluster.client();
+    let load = Load::start(cluster.client(), "filler", 1000);
     let paused_at = client
         .status()
         .await
@@ -153,7 +159,8 @@ async fn a_hold_outlasts_the_death_of_every_node_before_and_after_a_snapshot() {
 async fn a_pause_waits_out_a_node_that_is_cut_off_and_the_node_follows_when_it_returns() {
     let mut cluster = Cluster::plan(3);
     let network = Network::between(&mut cluster).await;
-    let (cluster, journal) = (cluster.started().await, Journal::held());
+    let cluster = cluster.started().await;
+    let journal = Journal::held();
     let far = cluster.leader().await.unwrap();
     let client = cluster.nodes[(far + 1) % 3].client();
     let worker = cluster.nodes[far]
@@ -193,7 +200,8 @@ async fn a_pause_waits_out_a_node_that_is_cut_off_and_the_node_follows_when_it_r
 
 #[tokio::test]
 async fn a_drain_ends_with_the_last_handler_across_a_leader_change_and_a_timeout_lists_what_runs() {
-    let (mut cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let mut cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let _worker = cluster
         .client()
         .worker()

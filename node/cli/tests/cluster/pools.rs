@@ -36,8 +36,10 @@ pub fn one_attempt() -> QueueSettings {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn waiting_for_a_small_pool_spends_no_attempt_and_no_lease() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::instant());
-    let (client, log) = (cluster.client(), journal.handler());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
+    let client = cluster.client();
+    let log = journal.handler();
     client.set_queue("orders", one_attempt()).await.unwrap();
     publish_all(&client, "orders", numbers(0..200)).await;
     let slow =
@@ -59,7 +61,9 @@ async fn waiting_for_a_small_pool_spends_no_attempt_and_no_lease() {
 
 #[tokio::test]
 async fn a_flooded_or_paused_queue_keeps_no_slot_from_another() {
-    let (cluster, slow, quick) = (Cluster::of(3).await, Journal::held(), Journal::held());
+    let cluster = Cluster::of(3).await;
+    let slow = Journal::held();
+    let quick = Journal::held();
     let client = cluster.client();
     let worker = client
         .worker()
@@ -84,7 +88,8 @@ async fn a_flooded_or_paused_queue_keeps_no_slot_from_another() {
 
 #[tokio::test]
 async fn a_pool_grows_shrinks_and_is_tuned_without_interrupting_anything() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let client = cluster.client();
     let start = || {
         client
@@ -142,7 +147,8 @@ async fn a_pool_grows_shrinks_and_is_tuned_without_interrupting_anything() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pool_of_one_keeps_queue_order_through_pauses() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::instant());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::instant();
     let client = cluster.client();
     publish_all(&client, "orders", numbers(0..100_000)).await;
     let _worker = cluster.nodes[1]
@@ -169,7 +175,9 @@ async fn a_pool_of_one_keeps_queue_order_through_pauses() {
 
 #[tokio::test]
 async fn prefetch_that_waits_too_long_goes_to_another_worker() {
-    let (cluster, stuck, free) = (Cluster::of(1).await, Journal::held(), Journal::instant());
+    let cluster = Cluster::of(1).await;
+    let stuck = Journal::held();
+    let free = Journal::instant();
     let client = cluster.client();
     publish_all(&client, "orders", numbers(0..3000)).await;
     stuck.release(1000);
@@ -191,11 +199,10 @@ async fn prefetch_that_waits_too_long_goes_to_another_worker() {
 async fn a_panic_or_a_timeout_fails_only_its_message_and_a_thread_keeps_its_slot_until_it_returns() {
     let cluster = Cluster::of(1).await;
     let client = cluster.client();
-    let (stopping, finish) = (
-        Arc::new(tokio::sync::Notify::new()),
-        Arc::new(std::sync::Barrier::new(2)),
-    );
-    let (told_to_stop, finished) = (stopping.clone(), finish.clone());
+    let stopping = Arc::new(tokio::sync::Notify::new());
+    let finish = Arc::new(std::sync::Barrier::new(2));
+    let told_to_stop = stopping.clone();
+    let finished = finish.clone();
     let blocking = move |message: Delivery| {
         assert_ne!(message.body, "panic", "on purpose");
         if message.body == "hang" {

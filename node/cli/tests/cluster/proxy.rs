@@ -17,7 +17,8 @@ pub struct Network {
 impl Network {
     /// Rewires a cluster that has not started.
     pub async fn between(cluster: &mut Cluster) -> Network {
-        let (isolated, mut relays) = (watch::Sender::new(None), JoinSet::new());
+        let isolated = watch::Sender::new(None);
+        let mut relays = JoinSet::new();
         let targets: Vec<_> = cluster
             .nodes
             .iter()

@@ -10,7 +10,8 @@ use crate::journal::Journal;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stuck_key_with_a_long_backlog_holds_up_no_other_key() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let client = cluster.client();
     let _worker = client
         .worker()
@@ -126,7 +127,8 @@ async fn one_producers_order_holds_across_queues_and_topics() {
 
 #[tokio::test]
 async fn limits_hold_across_workers_and_a_full_queue_refuses_until_it_drains() {
-    let (cluster, journal) = (Cluster::of(3).await, Journal::held());
+    let cluster = Cluster::of(3).await;
+    let journal = Journal::held();
     let client = cluster.client();
     cluster
         .run("queue set orders --max-in-flight 1 --max-messages 50")

@@ -40,15 +40,13 @@ async fn add_token(cluster: &Cluster, flags: &str) {
 
 /// Sends an empty request, which any method can decode, and returns the status that it opens with.
 async fn call(channel: &Channel, path: &str, token: Option<&str>) -> Code {
-    let (mut grpc, mut request) = (
-        tonic::client::Grpc::new(channel.clone()),
-        Request::new(tokio_stream::once(())),
-    );
-    token.iter().for_each(|token| {
-        _ = request
+    let mut grpc = tonic::client::Grpc::new(channel.clone());
+    let mut request = Request::new(tokio_stream::once(()));
+    if let Some(token) = token {
+        request
             .metadata_mut()
-            .insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap())
-    });
+            .insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap());
+    }
     grpc.ready().await.unwrap();
     let answer = grpc
         .streaming(

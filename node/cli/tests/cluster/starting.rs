@@ -17,10 +17,8 @@ async fn assert_refuses(cluster: &Cluster, flags: &str, saying: &str) {
 #[tokio::test]
 async fn a_node_refuses_a_directory_or_a_port_that_is_not_its_to_use() {
     let mut cluster = Cluster::of(1).await;
-    let (address, any_ports) = (
-        cluster.nodes[0].address,
-        "--listen 127.0.0.1:0 --peer-listen 127.0.0.1:0",
-    );
+    let address = cluster.nodes[0].address;
+    let any_ports = "--listen 127.0.0.1:0 --peer-listen 127.0.0.1:0";
     assert_refuses(
         &cluster,
         &format!("--name n1 --dir n1 {any_ports}"),
@@ -120,7 +118,8 @@ async fn a_node_with_no_peers_is_a_cluster_of_one() {
 
 #[tokio::test]
 async fn dev_runs_a_cluster_that_bench_can_measure_until_it_is_interrupted() {
-    let (cluster, address) = (Cluster::plan(1), LocalCluster::free_address(3).unwrap());
+    let cluster = Cluster::plan(1);
+    let address = LocalCluster::free_address(3).unwrap();
     let dev = cluster.spawn_logged("dev.log", &format!("dev --port {}", address.port()), &[]);
     eventually(async || cluster.read("dev.log").contains("latchq is running")).await;
     assert_eq!(

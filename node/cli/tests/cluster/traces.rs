@@ -19,13 +19,15 @@ async fn a_trace_context_in_the_headers_is_the_parent_of_the_handlers_span() {
     let own = Targets::new().with_target("latchq_client", tracing::Level::INFO);
     tracing_subscriber::registry().with(spans).with(own).init();
 
-    let (cluster, (seen, mut traces)) = (Cluster::of(1).await, tokio::sync::mpsc::unbounded_channel());
+    let cluster = Cluster::of(1).await;
+    let (seen, mut traces) = tokio::sync::mpsc::unbounded_channel();
     let note = move |_| {
         let span = tracing::Span::current();
         let trace = span.context().span().span_context().trace_id().to_string();
         seen.send(span.metadata().map(|span| (span.name(), trace))).unwrap();
     };
-    let (client, note_later) = (cluster.client(), note.clone());
+    let client = cluster.client();
+    let note_later = note.clone();
     let worker = client
         .worker()
         .handle_blocking("threads", note)

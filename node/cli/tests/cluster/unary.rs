@@ -38,7 +38,8 @@ fn settle(messages: &[Received], outcome: Outcome) -> SettleRequest {
 #[tokio::test]
 async fn latches_gate_a_receive_and_drains_count_it_on_any_node() {
     let cluster = Cluster::of(3).await;
-    let (client, mut one) = (cluster.client(), WorkServiceClient::new(connect(&cluster, 0).await));
+    let client = cluster.client();
+    let mut one = WorkServiceClient::new(connect(&cluster, 0).await);
     let mut other = WorkServiceClient::new(connect(&cluster, 1).await);
     publish_all(&client, "orders", numbers(0..3)).await;
     assert_eq!(one.receive(receive(2, 0)).await.unwrap().into_inner().messages, []);
@@ -95,7 +96,8 @@ async fn latches_gate_a_receive_and_drains_count_it_on_any_node() {
 #[tokio::test]
 async fn a_lease_that_runs_out_is_a_loss_until_its_caller_settles() {
     let cluster = Cluster::of(1).await;
-    let (client, mut node) = (cluster.client(), WorkServiceClient::new(connect(&cluster, 0).await));
+    let client = cluster.client();
+    let mut node = WorkServiceClient::new(connect(&cluster, 0).await);
     client.open_latch(Target::latch("ready")).await.unwrap();
     // The call outwaits its own lease.
     let delayed = part(
@@ -155,7 +157,8 @@ async fn a_lease_that_runs_out_is_a_loss_until_its_caller_settles() {
 #[tokio::test]
 async fn a_receive_is_bounded_and_one_that_is_cancelled_takes_nothing() {
     let cluster = Cluster::of(1).await;
-    let (client, mut node) = (cluster.client(), WorkServiceClient::new(connect(&cluster, 0).await));
+    let client = cluster.client();
+    let mut node = WorkServiceClient::new(connect(&cluster, 0).await);
     client.open_latch(Target::latch("ready")).await.unwrap();
     tokio::select! {
         answer = node.receive(receive(1, 60_000)) => panic!("{answer:?}"),

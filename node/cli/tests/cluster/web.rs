@@ -6,10 +6,8 @@ use crate::harness::*;
 
 /// The response, if the node sends one.
 async fn exchange(cluster: &Cluster, request: &str) -> String {
-    let (mut socket, mut response) = (
-        tokio::net::TcpStream::connect(cluster.nodes[0].address).await.unwrap(),
-        vec![],
-    );
+    let mut socket = tokio::net::TcpStream::connect(cluster.nodes[0].address).await.unwrap();
+    let mut response = vec![];
     socket.write_all(request.as_bytes()).await.unwrap();
     drop(soon(socket.read_to_end(&mut response)).await);
     String::from_utf8_lossy(&response).into_owned()

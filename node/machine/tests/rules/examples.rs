@@ -46,14 +46,12 @@ fn register() -> Command {
 
 #[test]
 fn a_replica_stops_when_its_grants_differ_from_the_leaders() {
-    let (mut replica, credits) = (
-        Replica::default(),
-        vec![Credit {
-            subscription: 0,
-            slots: 1,
-            window: 1,
-        }],
-    );
+    let mut replica = Replica::default();
+    let credits = vec![Credit {
+        subscription: 0,
+        slots: 1,
+        window: 1,
+    }];
     let credit = Command::Report(Report {
         worker: WORKER,
         attachment: 1,
@@ -63,7 +61,8 @@ fn a_replica_stops_when_its_grants_differ_from_the_leaders() {
     });
     replica.apply(EPOCH, &[register(), credit, request(1, publish(vec![Options::PLAIN]))]);
     assert_eq!(replica.deliveries(WORKER, 1, Token::MIN).len(), 1);
-    let (own, machine) = (replica.machine.digest(), &mut replica.machine);
+    let own = replica.machine.digest();
+    let machine = &mut replica.machine;
     assert!(
         machine
             .apply(Entry {
@@ -84,7 +83,8 @@ fn a_replica_stops_when_its_grants_differ_from_the_leaders() {
 
 #[test]
 fn a_retry_that_outlives_its_record_is_refused_and_undoes_nothing() {
-    let (mut replica, by) = (Replica::default(), || "ann".to_owned());
+    let mut replica = Replica::default();
+    let by = || "ann".to_owned();
     let made_at = |ms, action| Command::Request {
         id: RequestId {
             made: Time(ms),

@@ -102,10 +102,9 @@ impl Runner {
                 .iter()
                 .for_each(|(_, id)| print_to!(self, "duplicate of {} #{id}", placement.queue));
         }
-        reply
-            .refusal
-            .iter()
-            .for_each(|refusal| print_to!(self, "accepted {}, then refused: {refusal}", reply.accepted));
+        if let Some(refusal) = &reply.refusal {
+            print_to!(self, "accepted {}, then refused: {refusal}", reply.accepted);
+        }
     }
 
     fn print_view(&mut self, view: &str, name: &str, arguments: &Arguments) {
@@ -208,8 +207,10 @@ impl Runner {
             );
         }
         let worker = self.workers.get_mut(name).unwrap();
-        (worker.attachment, worker.sequence) = (worker.attachment + 1, 0);
-        let (subscriptions, lease) = (worker.subscription.iter().cloned().collect(), Duration::from_secs(10));
+        worker.attachment += 1;
+        worker.sequence = 0;
+        let subscriptions = worker.subscription.iter().cloned().collect();
+        let lease = Duration::from_secs(10);
         let attach = Attach {
             worker: worker.id,
             attachment: worker.attachment,
@@ -238,7 +239,8 @@ impl Runner {
 
     fn settle_or_control(&mut self, command: &str, arguments: &Arguments) {
         let first = arguments.words.first().cloned().unwrap_or_default();
-        let (after, error) = (arguments.duration("after"), arguments.text("error").unwrap_or_default());
+        let after = arguments.duration("after");
+        let error = arguments.text("error").unwrap_or_default();
         let outcome = match command {
             "done" => match arguments.text("then") {
                 Some(to) => Outcome::DoneThen(

@@ -208,7 +208,8 @@ impl World {
             };
         }
         let worker = &mut self.workers[index];
-        (worker.attachment, worker.sequence) = (worker.attachment + 1, 0);
+        worker.attachment += 1;
+        worker.sequence = 0;
         let latches = BTreeSet::from_iter((index == 2).then(|| "gate".to_owned()));
         let subscriptions = QUEUES
             .map(|queue| Subscribe {
@@ -217,7 +218,8 @@ impl World {
                 latches: latches.clone(),
             })
             .into();
-        let (name, lease) = (format!("w{index}"), Duration::from_secs(10));
+        let name = format!("w{index}");
+        let lease = Duration::from_secs(10);
         let attach = Attach {
             worker: worker.id,
             attachment: worker.attachment,

@@ -14,7 +14,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn of(command: &goldenscript::Command) -> Arguments {
-        let (mut positional, mut keyed) = (command.consume_args(), command.consume_args());
+        let mut positional = command.consume_args();
+        let mut keyed = command.consume_args();
         let words = std::iter::from_fn(|| positional.next_pos().map(str::to_owned)).collect();
         let keys = std::iter::from_fn(|| keyed.next_key().map(|(key, value)| (key.to_owned(), value.to_owned())));
         Arguments {
@@ -103,10 +104,8 @@ impl Arguments {
 
     /// `None` if the command is not an action.
     pub fn action(&self, name: &str) -> Option<Action> {
-        let (word, by) = (
-            |index: usize| self.words[index].clone(),
-            self.text("by").unwrap_or("ann".into()),
-        );
+        let word = |index: usize| self.words[index].clone();
+        let by = self.text("by").unwrap_or("ann".into());
         let job = |kind| Action::StartJob { queue: word(0), kind };
         Some(match name {
             "publish" => Action::Publish(self.part(&word(0), &self.words[1..])),

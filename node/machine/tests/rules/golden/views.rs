@@ -8,7 +8,8 @@ use crate::replica::EPOCH;
 
 impl Runner {
     pub(super) fn view(&self, view: &str, name: &str, arguments: &Arguments) -> Result<Vec<String>, Refusal> {
-        let (machine, now) = (&self.replica.machine, self.now());
+        let machine = &self.replica.machine;
+        let now = self.now();
         let messages = |views: Vec<MessagesView>| -> Vec<String> {
             let line = |view: &MessagesView, id| {
                 let state = view

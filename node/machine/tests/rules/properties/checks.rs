@@ -16,7 +16,8 @@ impl World {
         assert_eq!(queues, self.restored.machine.queues_after("").collect::<Vec<_>>());
 
         // Promises 2 and 7: each unfinished message is in exactly one place, with its body.
-        let (mut found, mut dead) = (Vec::new(), BTreeSet::new());
+        let mut found = Vec::new();
+        let mut dead = BTreeSet::new();
         for (index, queue) in queues.iter().enumerate() {
             let bodies = |views: Vec<MessagesView>| -> Vec<MessageRef> {
                 let keys = views
@@ -70,10 +71,12 @@ impl World {
 
     /// Promises 2, 3, 5 and 6, for each grant since the last check.
     fn check_grants(&mut self, queues: &[QueueView]) {
-        let (machine, seen_token) = (&self.straight.machine, self.last_token);
+        let machine = &self.straight.machine;
+        let seen_token = self.last_token;
         for (index, worker) in self.workers.iter().enumerate() {
             for granted in worker.live.iter().filter(|delivered| delivered.token > seen_token) {
-                let (message @ (queue, _), key) = (message_ref(granted), self.unfinished[&message_ref(granted)]);
+                let message @ (queue, _) = message_ref(granted);
+                let key = self.unfinished[&message_ref(granted)];
                 self.last_token = self.last_token.max(granted.token);
                 assert!(
                     gates(index, queue)

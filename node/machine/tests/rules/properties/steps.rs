@@ -55,10 +55,8 @@ fn options() -> impl Strategy<Value = Options> {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let (by, queue) = (
-        || "ann".to_owned(),
-        || prop::sample::select(&QUEUES[..]).prop_map(str::to_owned),
-    );
+    let by = || "ann".to_owned();
+    let queue = || prop::sample::select(&QUEUES[..]).prop_map(str::to_owned);
     let target = || {
         prop::sample::select(vec![
             Target::CLUSTER,
@@ -109,7 +107,8 @@ fn action() -> impl Strategy<Value = Action> {
         });
     prop_oneof![
         2 => (target(), prop::option::weighted(0.8, millis())).prop_map(move |(target, lasts)| {
-            let (targets, reason) = (vec![target], String::new());
+            let targets = vec![target];
+            let reason = String::new();
             Action::Pause(Pause { targets, hold: by(), owner: by(), reason, lasts, renew: false })
         }),
         4 => target().prop_map(move |target| Action::Resume { targets: vec![target], holds: vec![by()], by: by() }),

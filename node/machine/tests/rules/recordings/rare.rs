@@ -57,7 +57,9 @@ pub fn record() -> Vec<Recorded> {
     });
     apply(&Vec::from_iter(subscribes.map(&mut request)));
     let pauses = (0..257).map(|hold| {
-        let (hold, owner, reason) = (format!("h{hold}"), "ann".into(), String::new());
+        let hold = format!("h{hold}");
+        let owner = "ann".into();
+        let reason = String::new();
         Action::Pause(Pause {
             targets: vec![Target::queue("q0")],
             hold,

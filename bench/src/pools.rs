@@ -104,6 +104,13 @@ pub async fn handlers() -> Result<()> {
     Ok(())
 }
 
+/// How many messages were done at one moment.
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    done: u64,
+}
+
 /// The steady rate of a handler that is driven directly, and of the same handler draining a backlog through latchq.
 async fn compare<D, S, W>(
     measure: &str,
@@ -122,16 +129,21 @@ where
         let rig = Rig::start().await?;
         rig.fill(QUEUE, count, |_, message| message.body(ORDER)).await?;
         let _worker = start_worker(rig.cluster.addresses()).await?;
-        let mut readings: Vec<(Instant, u64)> = Vec::new();
-        while readings.last().is_none_or(|(_, done)| *done < count) {
+        let mut readings: Vec<Reading> = Vec::new();
+        while readings.last().is_none_or(|reading| reading.done < count) {
             sleep(Duration::from_millis(200)).await;
             let done = rig.client.queue(QUEUE).await?.done;
-            readings.extend((done > 0).then_some((Instant::now(), done)));
+            if done > 0 {
+                readings.push(Reading {
+                    at: Instant::now(),
+                    done,
+                });
+            }
         }
         let [first, .., last, _] = readings[..] else {
             bail!("the backlog drained too quickly to measure")
         };
-        through.push((last.1 - first.1) as f64 / (last.0 - first.0).as_secs_f64());
+        through.push((last.done - first.done) as f64 / (last.at - first.at).as_secs_f64());
     }
     let direct = percentile(direct, 50);
     let through = percentile(through, 50);

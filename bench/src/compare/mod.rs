@@ -146,7 +146,7 @@ pub async fn run(options: Options) -> Result<()> {
 
     for &row in &rows {
         if row.name == TAIL {
-            let half_the_best = results.best_peer(&ROWS[0]).map(|(_, rate)| rate / 2.0);
+            let half_the_best = results.best_peer(&ROWS[0]).map(|peer| peer.median / 2.0);
             results.pace = options
                 .pace
                 .map(f64::from)

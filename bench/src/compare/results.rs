@@ -32,6 +32,12 @@ pub struct Results {
     pub pace: f64,
 }
 
+/// A peer's result in one row.
+pub struct PeerResult {
+    pub contender: Contender,
+    pub median: f64,
+}
+
 impl Cell {
     pub fn median_of(&self, figure: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         let figures: Vec<f64> = self.samples.iter().filter_map(figure).collect();
@@ -59,13 +65,22 @@ impl Results {
     }
 
     /// The peer that the row's target names, with its median.
-    pub fn best_peer(&self, row: &Row) -> Option<(Contender, f64)> {
+    pub fn best_peer(&self, row: &Row) -> Option<PeerResult> {
         let rivals = self
             .contenders()
             .into_iter()
             .filter(|&contender| row.is_rival(contender));
         rivals
-            .filter_map(|contender| Some((contender, self.median(row, contender)?)))
-            .reduce(|best, next| if row.is_better(next.1, best.1) { next } else { best })
+            .filter_map(|contender| {
+                let median = self.median(row, contender)?;
+                Some(PeerResult { contender, median })
+            })
+            .reduce(|best, next| {
+                if row.is_better(next.median, best.median) {
+                    next
+                } else {
+                    best
+                }
+            })
     }
 }

@@ -101,8 +101,8 @@ fn figure(row: &Row, contender: Contender, results: &Results) -> String {
 
 fn ratio(row: &Row, results: &Results) -> String {
     match (results.median(row, Contender::Latchq), results.best_peer(row)) {
-        (Some(ours), Some((peer, theirs))) if ours.is_finite() && theirs.is_finite() => {
-            format!("{:.2}× {peer}", ours / theirs)
+        (Some(ours), Some(peer)) if ours.is_finite() && peer.median.is_finite() => {
+            format!("{:.2}× {}", ours / peer.median, peer.contender)
         }
         _ => NONE.to_owned(),
     }
@@ -120,7 +120,7 @@ fn target(row: &Row) -> String {
 fn verdict(row: &Row, results: &Results) -> &'static str {
     let goal = match row.target {
         Target::TimesBest(times) | Target::TimesBestWithFsync(times) => {
-            results.best_peer(row).map(|(_, theirs)| theirs * times)
+            results.best_peer(row).map(|peer| peer.median * times)
         }
         Target::UnderSeconds(seconds) => Some(seconds),
     };

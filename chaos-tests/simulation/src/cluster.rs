@@ -42,14 +42,19 @@ struct Stream {
     slot: usize,
     attach: Attach,
     sender: SenderState,
-    /// Sequences that are committed, each with how much of the log this node must apply to confirm it.
-    committed: VecDeque<(usize, u64)>,
+    committed: VecDeque<CommittedReport>,
     confirmed: Option<u64>,
     /// When the last thing that was sent each way arrives, so that none overtakes it.
     up_ms: u64,
     down_ms: u64,
     /// What is lost on the way down takes all that follows it.
     is_deaf: bool,
+}
+
+struct CommittedReport {
+    /// How much of the log the stream's node must apply to confirm it.
+    log_length: usize,
+    sequence: u64,
 }
 
 impl Cluster {
@@ -184,8 +189,9 @@ impl World {
         for id in self.streams_on(node) {
             let applied = self.cluster.nodes[node].replica.applied();
             let stream = self.cluster.streams.get_mut(&id).expect("just listed");
-            let confirmed = std::iter::from_fn(|| stream.committed.pop_front_if(|(at, _)| *at <= applied)).last();
-            stream.confirmed = stream.confirmed.max(confirmed.map(|(_, sequence)| sequence));
+            let confirmed =
+                std::iter::from_fn(|| stream.committed.pop_front_if(|report| report.log_length <= applied)).last();
+            stream.confirmed = stream.confirmed.max(confirmed.map(|report| report.sequence));
             if confirmed.is_some() || is_woken(stream.attach.worker) {
                 while self.send_response(id) {}
             }
@@ -268,8 +274,8 @@ impl World {
         let arrival = stream.up_ms;
         let is_cut_off = self.workers[stream.slot].is_cut_off(self.now_ms);
         let answered =
-            move |world: &mut World, length, answer: Answer| match (answer, world.cluster.streams.get_mut(&id)) {
-                (Ok(_), Some(stream)) => stream.committed.push_back((length, sequence)),
+            move |world: &mut World, log_length, answer: Answer| match (answer, world.cluster.streams.get_mut(&id)) {
+                (Ok(_), Some(stream)) => stream.committed.push_back(CommittedReport { log_length, sequence }),
                 (answer, _) => world.close_stream(id, answer.err()),
             };
         if !is_cut_off {

@@ -35,8 +35,37 @@ pub fn needs_own_entry(command: &Command) -> bool {
     )
 }
 
-/// A queue's index, and an id in it.
-type MessageRef = (usize, u64);
+/// Sorts by queue, then by id, so a queue's messages are one range of a map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct MessageRef {
+    /// An index into `QUEUES`.
+    queue: usize,
+    id: u64,
+}
+
+impl MessageRef {
+    /// Sorts before every message of the queue.
+    fn start_of(queue: usize) -> Self {
+        Self { queue, id: 0 }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct AttachedWorker {
+    slot: usize,
+    attachment: u64,
+}
+
+#[derive(Debug)]
+struct LiveDelivery {
+    worker: WorkerId,
+    message: MessageRef,
+}
+
+struct RunningHandler {
+    slot: usize,
+    queue: usize,
+}
 
 #[derive(Default)]
 struct Message {
@@ -68,12 +97,12 @@ pub struct Model {
     requests: BTreeSet<RequestId>,
     holds: BTreeMap<String, Held>,
     gate_is_open: bool,
-    /// Each worker's slot and attachment.
-    workers: BTreeMap<WorkerId, (usize, u64)>,
-    live: BTreeMap<u64, (WorkerId, MessageRef)>,
+    workers: BTreeMap<WorkerId, AttachedWorker>,
+    /// By token.
+    live: BTreeMap<u64, LiveDelivery>,
     last_token: u64,
-    /// The slot and queue of each token's handler.
-    running: BTreeMap<u64, (usize, usize)>,
+    /// By token.
+    running: BTreeMap<u64, RunningHandler>,
     /// A frozen process cannot end its handlers before this.
     pub excused_until: [u64; WORKERS],
 }
@@ -103,16 +132,16 @@ impl Model {
         }
         let taken_back: Vec<_> = self
             .live
-            .extract_if(.., |token, (worker, _)| !machine.is_live(*worker, Token(*token)))
+            .extract_if(.., |token, delivery| !machine.is_live(delivery.worker, Token(*token)))
             .collect();
         let is_expiry = matches!(commands, [Command::Expire { .. }]);
-        for (token, (_, id)) in &taken_back {
-            let excused = |(slot, _): &(usize, usize)| is_expiry && now_ms <= self.excused_until[*slot];
+        for (token, delivery) in &taken_back {
+            let excused = |handler: &RunningHandler| is_expiry && now_ms <= self.excused_until[handler.slot];
             assert!(
                 self.running.get(token).is_none_or(excused),
                 "promise 2: token {token} was taken from a running handler"
             );
-            let message = self.messages.get_mut(id).expect("it was live");
+            let message = self.messages.get_mut(&delivery.message).expect("it was live");
             message.losses += u32::from(is_expiry);
             message.dead = message.losses == FATAL_LOSSES;
             message.has_died |= message.dead;
@@ -133,7 +162,11 @@ impl Model {
                 let slot = (0..WORKERS)
                     .find(|slot| worker_name(*slot) == attach.name)
                     .expect("it is one of ours");
-                self.workers.insert(attach.worker, (slot, attach.attachment));
+                let attached = AttachedWorker {
+                    slot,
+                    attachment: attach.attachment,
+                };
+                self.workers.insert(attach.worker, attached);
             }
             Command::Report(Report {
                 worker, settlements, ..
@@ -190,17 +223,19 @@ impl Model {
                     may_expire: ttl_ms > 0,
                     ..Default::default()
                 };
-                self.messages.insert((queue, self.last_ids[queue]), message);
+                let id = self.last_ids[queue];
+                self.messages.insert(MessageRef { queue, id }, message);
             }
         }
     }
 
     fn settled(&mut self, worker: WorkerId, settlement: &Settlement) {
         let tokens = settlement.first_token.0..settlement.first_token.0 + u64::from(settlement.count);
-        for (_, (_, id)) in self.live.extract_if(tokens, |_, (holder, _)| *holder == worker) {
+        for (_, delivery) in self.live.extract_if(tokens, |_, delivery| delivery.worker == worker) {
+            let id = delivery.message;
             let message = self.messages.get_mut(&id).expect("it was live");
             match settlement.outcome {
-                Outcome::Done => self.done[id.0] += self.messages.remove(&id).map_or(0, |_| 1),
+                Outcome::Done => self.done[id.queue] += self.messages.remove(&id).map_or(0, |_| 1),
                 Outcome::Retry { .. } | Outcome::Reject { .. } => {
                     message.failures += 1;
                     message.dead =
@@ -230,7 +265,7 @@ impl Model {
                 for (_, message) in self
                     .messages
                     .iter_mut()
-                    .filter(|(id, it)| QUEUES[id.0] == queue && it.dead)
+                    .filter(|(id, it)| QUEUES[id.queue] == queue && it.dead)
                 {
                     message.dead = false;
                     message.failures = 0;
@@ -242,7 +277,7 @@ impl Model {
     }
 
     fn check_counts(&mut self, machine: &Machine, queue: usize, view: &QueueView) {
-        let ids = (queue, 0)..(queue + 1, 0);
+        let ids = MessageRef::start_of(queue)..MessageRef::start_of(queue + 1);
         if self
             .messages
             .range(ids.clone())
@@ -260,7 +295,7 @@ impl Model {
             {
                 let message = self
                     .messages
-                    .get_mut(&(queue, id))
+                    .get_mut(&MessageRef { queue, id })
                     .expect("promise 2: a message that was done is dead");
                 let expired = message.may_expire && reason == Some(DeadReason::Expired);
                 assert!(
@@ -292,7 +327,7 @@ impl Model {
     fn check_grants(&mut self, machine: &Machine, woken: &BTreeSet<WorkerId>) {
         let seen = self.last_token;
         for worker in woken {
-            let (slot, attachment) = self.workers[worker];
+            let AttachedWorker { slot, attachment } = self.workers[worker];
             for grant in machine
                 .outbox(*worker, attachment, Token(seen), u64::MAX)
                 .into_iter()
@@ -305,13 +340,24 @@ impl Model {
                     "promise 3: {grant:?} passed a closed latch"
                 );
                 for (id, token) in (grant.ids.start.0..grant.ids.end.0).zip(grant.first_token.0..) {
-                    self.check_grant((queue, id), grant.attempt);
-                    self.live.insert(token, (*worker, (queue, id)));
+                    let message = MessageRef { queue, id };
+                    self.check_grant(message, grant.attempt);
+                    self.live.insert(
+                        token,
+                        LiveDelivery {
+                            worker: *worker,
+                            message,
+                        },
+                    );
                     self.last_token = self.last_token.max(token);
                 }
             }
         }
-        let limited = self.live.values().filter(|(_, (queue, _))| *queue == 1).count();
+        let limited = self
+            .live
+            .values()
+            .filter(|delivery| delivery.message.queue == 1)
+            .count();
         assert!(
             limited <= MAX_IN_FLIGHT,
             "promise 5: {limited} deliveries are past max_in_flight"
@@ -326,14 +372,18 @@ impl Model {
             message.failures + 1,
             "promise 6: the attempts of {id:?} are miscounted"
         );
-        let shares_key =
-            |other: &MessageRef| other.0 == id.0 && message.key.is_some() && self.messages[other].key == message.key;
-        let rival = self.live.values().find(|(_, other)| *other == id || shares_key(other));
+        let shares_key = |other: &MessageRef| {
+            other.queue == id.queue && message.key.is_some() && self.messages[other].key == message.key
+        };
+        let rival = self
+            .live
+            .values()
+            .find(|other| other.message == id || shares_key(&other.message));
         assert!(rival.is_none(), "promise 2: {id:?} was granted beside {rival:?}");
         if message.key.is_some() && !message.has_died {
             let earlier = self
                 .messages
-                .range((id.0, 0)..id)
+                .range(MessageRef::start_of(id.queue)..id)
                 .find(|(other, it)| !it.has_died && shares_key(other));
             assert!(
                 earlier.is_none(),
@@ -343,19 +393,22 @@ impl Model {
     }
 
     pub fn handler_started(&mut self, slot: usize, queue: usize, pending: &PendingDelivery) {
-        let delivery = self.live.get(&pending.token).map(|(_, id)| *id);
+        let message = MessageRef { queue, id: pending.id };
+        let granted = self.live.get(&pending.token).map(|delivery| delivery.message);
         assert_eq!(
-            delivery,
-            Some((queue, pending.id)),
+            granted,
+            Some(message),
             "promise 2: a handler started with the stale token {}",
             pending.token
         );
         assert!(
-            self.messages[&(queue, pending.id)].encoded.ends_with(&pending.message),
+            self.messages[&message].encoded.ends_with(&pending.message),
             "promise 7: a body changed"
         );
         assert!(
-            self.running.insert(pending.token, (slot, queue)).is_none(),
+            self.running
+                .insert(pending.token, RunningHandler { slot, queue })
+                .is_none(),
             "promise 2: token {} ran twice",
             pending.token
         );
@@ -376,10 +429,10 @@ impl Model {
     fn check_drains(&self) {
         for (name, hold) in &self.holds {
             let Some(lost) = &hold.drained_but_for else { continue };
-            for (token, (slot, queue)) in &self.running {
-                let is_reported = lost.contains(&worker_name(*slot)) && !self.live.contains_key(token);
+            for (token, handler) in &self.running {
+                let is_reported = lost.contains(&worker_name(handler.slot)) && !self.live.contains_key(token);
                 assert!(
-                    is_reported || !gates(&hold.target, *slot, *queue),
+                    is_reported || !gates(&hold.target, handler.slot, handler.queue),
                     "promise 4: token {token} runs after {name} drained"
                 );
             }

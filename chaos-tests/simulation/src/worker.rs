@@ -22,6 +22,16 @@ const ABORT_MS: Range<u64> = 0..20;
 /// A response, or why the stream ended.
 type Heard = Result<v1::WorkResponse, Option<Refusal>>;
 
+struct Unread {
+    stream: u64,
+    heard: Heard,
+}
+
+struct Handling {
+    instance: InstanceId,
+    began_ms: u64,
+}
+
 pub struct Worker {
     /// Tells this process from earlier ones in its slot.
     process: u64,
@@ -29,9 +39,9 @@ pub struct Worker {
     protocol: Protocol,
     phase: Phase,
     stream: Option<u64>,
-    unread: VecDeque<(u64, Heard)>,
-    /// By token, with when each began.
-    running: BTreeMap<u64, (InstanceId, u64)>,
+    unread: VecDeque<Unread>,
+    /// By token.
+    running: BTreeMap<u64, Handling>,
     configured_max: u32,
     max: u32,
     frozen_until: u64,
@@ -154,16 +164,16 @@ impl World {
             self.workers[slot].stream.take_if(|own| *own == stream);
             return;
         }
-        self.workers[slot].unread.push_back((stream, heard));
+        self.workers[slot].unread.push_back(Unread { stream, heard });
         self.in_worker(slot, 0..1, move |world| {
             let now = world.instant();
             let worker = &mut world.workers[slot];
-            match worker
+            let next = worker
                 .unread
                 .pop_front()
-                .filter(|(stream, _)| worker.stream == Some(*stream))
-            {
-                Some((_, Ok(response))) => {
+                .filter(|unread| worker.stream == Some(unread.stream));
+            match next.map(|unread| unread.heard) {
+                Some(Ok(response)) => {
                     if let Some(set) = &response.overrides {
                         worker.max = set
                             .overrides
@@ -173,8 +183,8 @@ impl World {
                     }
                     worker.protocol.receive(response, &mut worker.pool, now);
                 }
-                Some((_, Err(Some(Refusal::WorkerGone)))) => world.abort(slot),
-                Some((_, Err(_))) => worker.stream = None,
+                Some(Err(Some(Refusal::WorkerGone))) => world.abort(slot),
+                Some(Err(_)) => worker.stream = None,
                 None => {}
             }
         });
@@ -237,7 +247,11 @@ impl World {
             (slot, QUEUES[id.lane], delivery.id, delivery.token, delivery.attempt),
         );
         let worker = &mut self.workers[slot];
-        worker.running.insert(delivery.token, (id, self.now_ms));
+        let handling = Handling {
+            instance: id,
+            began_ms: self.now_ms,
+        };
+        worker.running.insert(delivery.token, handling);
         assert!(
             worker.running.len() <= worker.max as usize,
             "promise 5: a pool runs more than its max of {}",
@@ -264,15 +278,15 @@ impl World {
     fn finish(&mut self, slot: usize, token: u64, outcome: Outcome) {
         let now = self.instant();
         let worker = &mut self.workers[slot];
-        let Some((id, began)) = worker.running.remove(&token) else {
+        let Some(Handling { instance, began_ms }) = worker.running.remove(&token) else {
             return;
         };
         self.model.handler_ended(token);
-        worker.protocol.settle(id.lane, token, outcome, &worker.pool, now);
+        worker.protocol.settle(instance.lane, token, outcome, &worker.pool, now);
         let step = worker
             .pool
-            .finished(id, Duration::from_millis(self.now_ms - began), true, now);
-        self.take_step(slot, id, step);
+            .finished(instance, Duration::from_millis(self.now_ms - began_ms), true, now);
+        self.take_step(slot, instance, step);
     }
 
     fn abort(&mut self, slot: usize) {

@@ -3,25 +3,30 @@ use std::process::Command;
 
 use latchq_faults::{BUG_VARIABLE, Bug};
 
-/// Whether it passed, and what it wrote to stdout and stderr.
-fn simulate(arguments: &str, bug: Option<Bug>) -> (bool, String, String) {
+struct Simulated {
+    passed: bool,
+    stdout: String,
+    stderr: String,
+}
+
+fn simulate(arguments: &str, bug: Option<Bug>) -> Simulated {
     let mut command = Command::new(env!("CARGO_BIN_EXE_latchq-simulation"));
     let output = command
         .args(arguments.split(' '))
         .envs(bug.map(|bug| (BUG_VARIABLE, format!("{bug:?}"))))
         .output()
         .unwrap();
-    (
-        output.status.success(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
+    Simulated {
+        passed: output.status.success(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
 }
 
 #[test]
 fn the_promises_hold_and_every_fault_fires() {
-    let (passed, tally, errors) = simulate("--seeds 100", None);
-    assert!(passed, "{errors}");
+    let Simulated { passed, stdout, stderr } = simulate("--seeds 100", None);
+    assert!(passed, "{stderr}");
     let expected = [
         "commands lost",
         "commands repeated",
@@ -37,7 +42,7 @@ fn the_promises_hold_and_every_fault_fires() {
         "drains with a loss",
     ];
     for event in expected {
-        assert!(tally.contains(event), "no {event} in\n{tally}");
+        assert!(stdout.contains(event), "no {event} in\n{stdout}");
     }
 }
 
@@ -53,7 +58,7 @@ fn the_promises_hold_through_an_upgrade_to_the_next_release() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let trace = |seed| simulate(&format!("--seed {seed} --trace"), None).1;
+    let trace = |seed| simulate(&format!("--seed {seed} --trace"), None).stdout;
     assert!(trace(7) == trace(7) && trace(7) != trace(8));
 }
 
@@ -69,10 +74,10 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::DeadLetterDropped, 7),
     ];
     for (bug, promise) in bugs {
-        let (passed, _, errors) = simulate("--seeds 300", Some(bug));
+        let Simulated { passed, stderr, .. } = simulate("--seeds 300", Some(bug));
         assert!(
-            !passed && errors.contains(&format!("promise {promise}:")),
-            "{bug:?}: {errors}"
+            !passed && stderr.contains(&format!("promise {promise}:")),
+            "{bug:?}: {stderr}"
         );
     }
 }

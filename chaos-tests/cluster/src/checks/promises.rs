@@ -75,6 +75,14 @@ impl Hold {
     }
 }
 
+/// A message that a handler ran, or that remained in a queue at the end.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sighting<'a> {
+    queue: &'a str,
+    name: Name,
+    id: u64,
+}
+
 impl Facts {
     /// Each message's runs in one queue, in the order of their grants.
     fn by_message(&self) -> BTreeMap<(&str, Name), Vec<&Run>> {
@@ -87,19 +95,24 @@ impl Facts {
         runs.iter().copied().filter(|run| !self.was_frozen(run)).collect()
     }
 
-    /// Every sighting of a message, with its queue and id.
-    fn sightings(&self) -> impl Iterator<Item = (&str, Name, u64)> {
-        let run = self
-            .runs
-            .values()
-            .map(|run| (run.start.queue.as_str(), run.start.name, run.start.id));
-        run.chain(self.remaining.iter().map(|it| (it.queue.as_str(), it.name, it.id)))
+    fn sightings(&self) -> impl Iterator<Item = Sighting<'_>> {
+        let handled = self.runs.values().map(|run| Sighting {
+            queue: run.start.queue.as_str(),
+            name: run.start.name,
+            id: run.start.id,
+        });
+        let remaining = self.remaining.iter().map(|it| Sighting {
+            queue: it.queue.as_str(),
+            name: it.name,
+            id: it.id,
+        });
+        handled.chain(remaining)
     }
 }
 
 /// A confirmed publish is seen again. Confirmed pauses and resumes are the linearizability check's.
 pub fn durable(facts: &Facts) -> Vec<Violation> {
-    let seen: BTreeSet<_> = facts.sightings().map(|(queue, name, _)| (queue, name)).collect();
+    let seen: BTreeSet<_> = facts.sightings().map(|it| (it.queue, it.name)).collect();
     let confirmed = facts
         .messages
         .values()
@@ -136,7 +149,7 @@ fn enqueued_once_in_order(facts: &Facts) -> Vec<Violation> {
             found.push(about(publish.name, "overtook one that its producer sent earlier"));
         }
     }
-    for (queue, name, id) in facts.sightings() {
+    for Sighting { queue, name, id } in facts.sightings() {
         if *ids.entry((queue, name)).or_insert(id) != id {
             found.push(about(name, format_args!("was enqueued twice in {queue}")));
         }
@@ -294,8 +307,8 @@ pub fn nothing_dropped_silently(facts: &Facts) -> Vec<Violation> {
         .collect::<BTreeSet<_>>()
         - &remaining;
     let seen: BTreeSet<_> = facts.sightings().collect();
-    let copies: BTreeSet<_> = seen.iter().map(|(queue, name, _)| (*queue, *name)).collect();
-    for (queue, name, id) in seen {
+    let copies: BTreeSet<_> = seen.iter().map(|it| (it.queue, it.name)).collect();
+    for Sighting { queue, name, id } in seen {
         let fault = match facts.messages.get(&name) {
             None => Some("was never published, or its body changed"),
             Some(message) if message.refused => Some("was refused, and enqueued all the same"),

@@ -70,6 +70,7 @@ pub use worker::{Delivery, Handler, Instance, Outcome, Subscription, Worker, Wor
 /// Parts of a worker, for latchq's own simulation and Python package. They may change in any release.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::worker::ids::{Epoch, MessageId, Token};
     pub use crate::worker::instance_handle::{ExternalHandler, InstanceHandle};
     pub use crate::worker::pool::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Step};
     pub use crate::worker::protocol::Protocol;

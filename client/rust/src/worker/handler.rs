@@ -11,6 +11,7 @@ use latchq_proto::{millis, v1};
 use prost::Message as _;
 use tokio_util::sync::CancellationToken;
 
+use super::ids::Token;
 use crate::{Destination, Message};
 
 /// One message in a handler's hands.
@@ -175,11 +176,11 @@ impl Outcome {
     }
 
     /// `None` is a plain done. Follow-ups that a node would refuse turn it into a failed attempt.
-    pub(super) fn into_settlement(self, token: u64) -> Option<v1::Settlement> {
+    pub(super) fn into_settlement(self, token: Token) -> Option<v1::Settlement> {
         let settlement = *self.0?;
         match check_follow_ups(&settlement) {
             Ok(()) => Some(v1::Settlement {
-                first_token: token,
+                first_token: token.0,
                 count: 1,
                 ..settlement
             }),

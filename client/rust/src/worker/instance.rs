@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use super::context::{WorkerContext, WorkerState};
 use super::functions::panicked;
+use super::ids::Token;
 use super::inline_task::InlineTask;
 use super::pool::{InstanceId, PendingDelivery, Step};
 use super::{Delivery, Instance, Outcome, trace};
@@ -117,7 +118,7 @@ impl InstanceTask {
     }
 
     /// Records a message's outcome and gets the next step, taking the lock once for both.
-    fn finish(&self, token: u64, outcome: Outcome, started: Instant, healthy: bool) -> NextStep {
+    fn finish(&self, token: Token, outcome: Outcome, started: Instant, healthy: bool) -> NextStep {
         self.ask_pool(|state, now| {
             let is_report_due = state.protocol.settle(self.id.lane, token, outcome, &state.pool, now);
             if is_report_due {
@@ -152,9 +153,9 @@ impl InstanceTask {
         };
         let delivery = Delivery {
             queue: self.queue.clone(),
-            id: pending.id,
+            id: pending.id.0,
             attempt: pending.attempt,
-            fence: pending.token,
+            fence: pending.token.0,
             body: message.body,
             key: message.key,
             headers: message.headers,

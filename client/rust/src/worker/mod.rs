@@ -3,6 +3,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `builder`, `subscription`, `handler` | The public API. |
+//! | `ids` | The types of tokens, message ids and epochs. |
 //! | `pool` | Decides which instance runs which message. It does no I/O and reads no clock. |
 //! | `protocol` | Decides what to tell the cluster. It does no I/O and reads no clock either. |
 //! | `context` | Holds those two under one lock, and carries out the pool's decisions. |
@@ -16,6 +17,7 @@ mod cpu;
 mod driver;
 mod functions;
 mod handler;
+pub(crate) mod ids;
 mod inline_task;
 mod instance;
 pub(crate) mod instance_handle;

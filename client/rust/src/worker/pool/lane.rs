@@ -7,6 +7,7 @@ use latchq_proto::{millis, v1};
 
 use super::InstanceId;
 use super::sharing::Need;
+use crate::worker::ids::{MessageId, Token};
 
 /// How long a lane starts no instance after one has failed. It doubles with each failure in a row.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -43,8 +44,8 @@ impl Limits {
 
 /// A delivery that has reached the worker and not yet started.
 pub struct PendingDelivery {
-    pub token: u64,
-    pub id: u64,
+    pub token: Token,
+    pub id: MessageId,
     pub attempt: u32,
     /// An encoded `Message`.
     pub message: bytes::Bytes,

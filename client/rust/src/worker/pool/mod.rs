@@ -31,6 +31,8 @@ pub use lane::{Lane, Limits, PendingDelivery};
 use latchq_proto::v1;
 use sharing::Need;
 
+use super::ids::Token;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct InstanceId {
     pub lane: usize,
@@ -125,7 +127,7 @@ impl Pool {
     }
 
     /// Drops a lane's waiting deliveries, and returns the first one's token.
-    pub fn clear(&mut self, index: usize, now: Instant) -> Option<u64> {
+    pub fn clear(&mut self, index: usize, now: Instant) -> Option<Token> {
         let dropped = std::mem::take(&mut self.lanes[index].waiting);
         self.reindex(index, now);
         dropped.front().map(|delivery| delivery.token)

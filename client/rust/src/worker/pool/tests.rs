@@ -5,6 +5,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::sharing::PATIENCE;
 use super::*;
+use crate::worker::ids::MessageId;
 
 const IDLE: Duration = Duration::from_secs(2);
 
@@ -14,7 +15,7 @@ struct Rig {
     now: Instant,
     running: VecDeque<InstanceId>,
     pushed: u64,
-    started: Vec<u64>,
+    started: Vec<Token>,
 }
 
 impl Rig {
@@ -68,9 +69,9 @@ impl Rig {
     }
 
     fn push(&mut self, lane: usize, count: u64) {
-        let delivery = |token| PendingDelivery {
-            token,
-            id: token,
+        let delivery = |number| PendingDelivery {
+            token: Token(number),
+            id: MessageId(number),
             attempt: 1,
             message: Default::default(),
             arrived: self.now,
@@ -190,7 +191,7 @@ fn two_lanes_take_turns_in_a_pool_of_one() {
         rig.wait(PATIENCE);
         rig.finish(true);
     }
-    assert_eq!(rig.started, [0, 3, 1, 4, 2, 5]);
+    assert_eq!(rig.started, [0, 3, 1, 4, 2, 5].map(Token));
 }
 
 #[test]
@@ -209,7 +210,7 @@ fn a_broken_instance_is_replaced_with_backoff() {
         assert!(rig.running.is_empty());
         rig.wait(Duration::from_millis(1));
     }
-    assert_eq!(rig.started, [0, 1, 2, 3]);
+    assert_eq!(rig.started, [0, 1, 2, 3].map(Token));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use latchq_limits as limits;
 use latchq_proto::v1;
 
+use crate::worker::ids::{Epoch, Token};
 use crate::worker::pool::Pool;
 use crate::worker::prefetch::Prefetch;
 
@@ -23,7 +24,9 @@ pub(super) struct Link {
 }
 
 struct PendingRecall {
-    recall: v1::Recall,
+    from_token: Token,
+    /// The gate's epoch once the cluster has applied the recall.
+    epoch: Epoch,
     sent_on_this_stream: bool,
 }
 
@@ -70,24 +73,17 @@ impl Link {
     /// A gate that has reached a recall's epoch shows that the cluster has applied the recall.
     pub fn set_gate(&mut self, gate: v1::Gate) {
         self.gate = gate;
-        if self
-            .recall
-            .as_ref()
-            .is_some_and(|pending| pending.recall.epoch <= gate.epoch)
-        {
+        let reached = Epoch(gate.epoch);
+        if self.recall.as_ref().is_some_and(|pending| pending.epoch <= reached) {
             self.recall = None;
         }
     }
 
     /// Asks the cluster to take back what it has granted to this subscription, from this token on.
-    pub fn recall_from(&mut self, from_token: u64) {
-        let recall = v1::Recall {
-            subscription: self.lane as u32,
-            from_token,
-            epoch: self.gate.epoch + 1,
-        };
+    pub fn recall_from(&mut self, from_token: Token) {
         self.recall = Some(PendingRecall {
-            recall,
+            from_token,
+            epoch: Epoch(self.gate.epoch + 1),
             sent_on_this_stream: false,
         });
     }
@@ -107,7 +103,11 @@ impl Link {
             return None;
         }
         pending.sent_on_this_stream = true;
-        Some(pending.recall)
+        Some(v1::Recall {
+            subscription: self.lane as u32,
+            from_token: pending.from_token.0,
+            epoch: pending.epoch.0,
+        })
     }
 
     /// The credit to ask for now, if it differs enough from the last that was sent.

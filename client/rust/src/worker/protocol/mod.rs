@@ -21,6 +21,7 @@ use link::Link;
 use outcomes::UnsentOutcomes;
 
 use super::Outcome;
+use super::ids::{MessageId, Token};
 use super::pool::{PendingDelivery, Pool};
 use super::prefetch::Mean;
 
@@ -239,12 +240,12 @@ impl Protocol {
         }
         if link.is_closed() || pool.is_closed() {
             let first_waiting = pool.clear(lane, now);
-            link.recall_from(first_waiting.unwrap_or(first_token));
+            link.recall_from(first_waiting.unwrap_or(Token(first_token)));
             return;
         }
         let pending = messages.into_iter().enumerate().map(|(nth, message)| PendingDelivery {
-            token: first_token + nth as u64,
-            id: first_id + nth as u64,
+            token: Token(first_token + nth as u64),
+            id: MessageId(first_id + nth as u64),
             attempt,
             message,
             arrived: now,
@@ -285,7 +286,7 @@ impl Protocol {
     /// Records an outcome, and says whether a report could now go that could not before.
     ///
     /// Each report costs the whole cluster a commit. So outcomes gather while a quick lane has plenty left to do.
-    pub fn settle(&mut self, lane: usize, token: u64, outcome: Outcome, pool: &Pool, now: Instant) -> bool {
+    pub fn settle(&mut self, lane: usize, token: Token, outcome: Outcome, pool: &Pool, now: Instant) -> bool {
         self.outcomes.add(token, outcome);
         let link = &mut self.links[lane];
         link.unreported += 1;

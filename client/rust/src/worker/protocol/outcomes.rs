@@ -6,6 +6,7 @@ use latchq_proto::v1;
 use prost::Message as _;
 
 use crate::Outcome;
+use crate::worker::ids::Token;
 
 /// A report takes no more settlements once it has reached this size.
 const REPORT_BYTES: usize = 512 * 1024;
@@ -13,7 +14,7 @@ const REPORT_BYTES: usize = 512 * 1024;
 #[derive(Default)]
 pub(super) struct UnsentOutcomes {
     /// The tokens of messages that are simply done. Nearly all are, so they are kept apart and sent as ranges.
-    done: Vec<u64>,
+    done: Vec<Token>,
     settlements: VecDeque<v1::Settlement>,
 }
 
@@ -22,7 +23,7 @@ impl UnsentOutcomes {
         self.done.is_empty() && self.settlements.is_empty()
     }
 
-    pub fn add(&mut self, token: u64, outcome: Outcome) {
+    pub fn add(&mut self, token: Token, outcome: Outcome) {
         match outcome.into_settlement(token) {
             Some(settlement) => self.settlements.push_back(settlement),
             None => self.done.push(token),
@@ -51,9 +52,9 @@ impl UnsentOutcomes {
     /// Makes one settlement of each run of consecutive tokens: 7, 8, 9 and 12 become two.
     fn merge_done_into_ranges(&mut self) {
         self.done.sort_unstable();
-        for run in self.done.chunk_by(|token, next| token + 1 == *next) {
+        for run in self.done.chunk_by(|token, next| token.0 + 1 == next.0) {
             self.settlements.push_back(v1::Settlement {
-                first_token: run[0],
+                first_token: run[0].0,
                 count: run.len() as u32,
                 outcome: v1::Outcome::Done.into(),
                 ..Default::default()

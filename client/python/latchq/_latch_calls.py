@@ -94,7 +94,8 @@ class LatchCalls(Connection):
     @call
     def wait_until_open(self, latch: str | Target, *, timeout: Duration | None = None) -> Steps[None]:
         """Returns once the latch is open, or has been since the call. After `timeout` it raises TimeoutError."""
-        target, patience = latch_target(latch), seconds("timeout", timeout)
+        target = latch_target(latch)
+        patience = seconds("timeout", timeout)
         opened = self._call("wait_until_open", target=target)
         try:
             if (yield Wait(opened, patience)):

@@ -21,7 +21,8 @@ class BasePause:
     """How the drain ended. It has losses only with `allow_lost`."""
 
     def __init__(self, client: _native.Client, settings: dict[str, Any]) -> None:
-        self._client, self._settings = client, settings
+        self._client = client
+        self._settings = settings
         self._is_entered = False
 
     def _enter(self) -> Steps[None]:

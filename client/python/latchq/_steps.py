@@ -131,5 +131,6 @@ def _install(cls: type, adapt: Callable[[Callable[..., Steps[Any]]], Callable[..
         returns = signature.return_annotation.removeprefix("Steps[").removesuffix("]")
         method.__signature__ = signature.replace(return_annotation=returns)
         method.__annotations__ = {**member.steps.__annotations__, "return": returns}
-        method.__module__, method.__qualname__ = cls.__module__, f"{cls.__qualname__}.{name}"
+        method.__module__ = cls.__module__
+        method.__qualname__ = f"{cls.__qualname__}.{name}"
         setattr(cls, name, method)

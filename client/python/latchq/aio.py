@@ -63,7 +63,8 @@ class Pause(BasePause):
         await await_on(self._enter())
         task = asyncio.current_task()
         assert task
-        self._task, self._has_cancelled = task, False
+        self._task = task
+        self._has_cancelled = False
         self._guard = asyncio.create_task(self._cancel_when_lost(), name="latchq-pause")
         return self
 

@@ -116,7 +116,9 @@ class LocalCluster:
         self.program = _find_program()
         self.nodes: list[LocalNode] = []
         self.credentials: Path | None = None
-        self._size, self._secure, self._flags = nodes, secure, list(flags)
+        self._size = nodes
+        self._secure = secure
+        self._flags = list(flags)
 
     def __enter__(self) -> Self:
         self._directory = Path(tempfile.mkdtemp(prefix="latchq-"))

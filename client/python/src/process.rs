@@ -13,22 +13,28 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 pyo3::import_exception!(latchq.errors, ForkError);
 
-/// Past this, lines are dropped, so that the runtime never waits for Python.
-const UNREAD_LINES: usize = 1024;
+/// Past this, records are dropped, so that the runtime never waits for Python.
+const MAX_UNREAD_RECORDS: usize = 1024;
 
 /// Locked only with the GIL, and so never during a fork.
 static CURRENT: Mutex<Option<&Process>> = Mutex::new(None);
 
-/// As Python gets it: a level of the `logging` module, and the text.
-type Line = (u8, String);
+struct LogRecord {
+    /// A level of Python's `logging` module.
+    level: u8,
+    text: String,
+}
 
-/// Not a line of the log. It tells Python's reader that every line before it has been read.
-const MARK: Line = (0, String::new());
+/// Not part of the log. It tells Python's reader that every record before it has been read.
+const MARK: LogRecord = LogRecord {
+    level: 0,
+    text: String::new(),
+};
 
 pub struct Process {
     pub runtime: Runtime,
-    log: parking_lot::Mutex<mpsc::Receiver<Line>>,
-    lines: mpsc::SyncSender<Line>,
+    log: parking_lot::Mutex<mpsc::Receiver<LogRecord>>,
+    log_sender: mpsc::SyncSender<LogRecord>,
     /// Set in a forked child, on its copy of the parent's `Process`.
     is_parent: AtomicBool,
 }
@@ -46,12 +52,12 @@ impl Process {
     }
 
     fn start() -> std::io::Result<Process> {
-        let (lines, log) = mpsc::sync_channel(UNREAD_LINES);
+        let (log_sender, log) = mpsc::sync_channel(MAX_UNREAD_RECORDS);
         let wanted = Targets::new().with_target("latchq_client", Level::INFO);
         let logger = Dispatch::new(
             tracing_subscriber::registry()
                 .with(wanted)
-                .with(ToPython(lines.clone())),
+                .with(ToPython(log_sender.clone())),
         );
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
@@ -63,7 +69,7 @@ impl Process {
         Ok(Process {
             runtime,
             log: log.into(),
-            lines,
+            log_sender,
             is_parent: false.into(),
         })
     }
@@ -109,20 +115,22 @@ pub fn after_fork() {
     }
 }
 
+// Python gets a tuple of the level and the text.
 #[pyfunction]
-pub fn next_log(py: Python<'_>) -> PyResult<Line> {
+pub fn next_log(py: Python<'_>) -> PyResult<(u8, String)> {
     let process = Process::current(py)?;
-    let line = py.detach(|| process.log.lock().recv());
-    Ok(line.expect("the runtime is never dropped"))
+    let received = py.detach(|| process.log.lock().recv());
+    let record = received.expect("the runtime is never dropped");
+    Ok((record.level, record.text))
 }
 
 #[pyfunction]
 pub fn mark_log(py: Python<'_>) -> PyResult<()> {
-    let _ = Process::current(py)?.lines.try_send(MARK);
+    let _ = Process::current(py)?.log_sender.try_send(MARK);
     Ok(())
 }
 
-struct ToPython(mpsc::SyncSender<Line>);
+struct ToPython(mpsc::SyncSender<LogRecord>);
 
 impl<S: Subscriber> Layer<S> for ToPython {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -134,7 +142,7 @@ impl<S: Subscriber> Layer<S> for ToPython {
         let mut text = String::new();
         let formatted = DefaultFields::new().format_fields(Writer::new(&mut text), event);
         if formatted.is_ok() {
-            let _ = self.0.try_send((level, text));
+            let _ = self.0.try_send(LogRecord { level, text });
         }
     }
 }

@@ -129,8 +129,30 @@ impl InstanceHandle {
     }
 }
 
-/// As Python gives it: the destination's name, whether that is a topic, the body and the options.
-type FollowUp<'py> = (String, bool, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>);
+/// A message to publish when the one in hand is done.
+struct FollowUp<'py> {
+    /// The name of a queue or a topic.
+    to: String,
+    is_topic: bool,
+    body: Bound<'py, PyAny>,
+    options: Option<Bound<'py, PyAny>>,
+}
+
+/// Python gives it as a tuple.
+impl<'a, 'py> FromPyObject<'a, 'py> for FollowUp<'py> {
+    type Error = PyErr;
+
+    fn extract(tuple: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let (to, is_topic, body, options) =
+            tuple.extract::<(String, bool, Bound<'py, PyAny>, Option<Bound<'py, PyAny>>)>()?;
+        Ok(FollowUp {
+            to,
+            is_topic,
+            body,
+            options,
+        })
+    }
+}
 
 #[pymethods]
 impl InstanceHandle {
@@ -154,8 +176,10 @@ impl InstanceHandle {
     #[pyo3(signature = (follow_ups = Vec::new()))]
     fn done(&self, follow_ups: Vec<FollowUp<'_>>) -> PyResult<()> {
         let mut outcome = Outcome::DONE;
-        for (to, is_topic, body, options) in follow_ups {
-            outcome = outcome.publish(destination(&to, is_topic), outgoing(&body, options.as_ref())?);
+        for follow_up in follow_ups {
+            let to = destination(&follow_up.to, follow_up.is_topic);
+            let message = outgoing(&follow_up.body, follow_up.options.as_ref())?;
+            outcome = outcome.publish(to, message);
         }
         self.0.get()?.finish(outcome);
         Ok(())

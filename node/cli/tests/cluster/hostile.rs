@@ -120,8 +120,8 @@ async fn requests_that_never_finish_hold_bounded_memory() {
             axum::body::Body::from_stream(pieces),
         )));
     }
-    // 256 MiB has room for 36 of them.
-    for _ in 36..200 {
+    // 256 MiB has room for 28 of them, at the length that they declare.
+    for _ in 28..200 {
         let refused = soon(calls.next())
             .await
             .unwrap()

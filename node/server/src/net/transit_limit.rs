@@ -14,7 +14,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::Service;
 
-use super::status;
+use super::{is_grpc, status};
 
 /// A connection that holds no more than this is served, whatever the others hold.
 const ASSURED_BYTES: usize = 1 << 20;
@@ -83,26 +83,39 @@ type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 /// Charged for the message that it is in the middle of.
 struct Incoming {
     body: Body,
+    /// Any other body is charged for all that has arrived of it.
+    is_grpc: bool,
     charge: Charge,
     prefix: Vec<u8>,
     bytes_left: usize,
 }
 
 impl Incoming {
+    /// A message is charged in full once its length is known. One that will not fit is then refused before it has
+    /// filled a buffer, and one that is let in can always finish.
     fn follow(&mut self, mut data: &[u8]) -> Result<(), Status> {
+        if !self.is_grpc {
+            return self.charge.add(data.len());
+        }
         while !data.is_empty() {
-            if self.bytes_left == 0 {
-                self.prefix.push(data.get_u8());
-                if self.prefix.len() == PREFIX_BYTES {
-                    self.bytes_left = (&self.prefix[1..]).get_u32() as usize;
-                    self.prefix.clear();
+            if self.bytes_left > 0 {
+                let arrived = self.bytes_left.min(data.len());
+                data.advance(arrived);
+                self.bytes_left -= arrived;
+                if self.bytes_left == 0 {
+                    self.charge.clear();
                 }
-            } else if data.len() < self.bytes_left {
-                self.bytes_left -= data.len();
-                return self.charge.add(data.len());
-            } else {
-                data.advance(std::mem::take(&mut self.bytes_left));
-                self.charge.clear();
+                continue;
+            }
+            self.prefix.push(data.get_u8());
+            if self.prefix.len() == PREFIX_BYTES {
+                self.bytes_left = (&self.prefix[1..]).get_u32() as usize;
+                self.prefix.clear();
+                let is_unfinished = data.len() < self.bytes_left;
+                if is_unfinished {
+                    // A longer one is refused for its length, and never buffered.
+                    self.charge.add(self.bytes_left.min(limits::MAX_REQUEST_BYTES))?;
+                }
             }
         }
         Ok(())
@@ -190,9 +203,11 @@ where
             limit: limit.clone(),
             bytes: 0,
         };
+        let is_grpc = is_grpc(&request);
         let request = request.map(|body| {
             Body::new(Incoming {
                 body,
+                is_grpc,
                 charge,
                 prefix: Vec::new(),
                 bytes_left: 0,

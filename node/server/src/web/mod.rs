@@ -9,8 +9,8 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use http::{StatusCode, Version};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
@@ -18,6 +18,7 @@ use tonic_types::StatusExt;
 use tower::{Layer, Service};
 
 use crate::api::Api;
+use crate::net::is_grpc;
 
 /// Keeps everything that a browser can send away from the gRPC services, which would take any POST for a call.
 pub(crate) fn layer(api: Api) -> impl Layer<Routes, Service = BesideGrpc> + Clone {
@@ -41,13 +42,7 @@ impl Service<http::Request<Body>> for BesideGrpc {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        // Another site's page can set this type only after a preflight, which is refused. A page under a name that
-        // has been pointed at this node needs none, but no browser speaks HTTP/2 without TLS, and TLS means tokens.
-        let says_grpc = request
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
-        if says_grpc && request.version() == Version::HTTP_2 {
+        if is_grpc(&request) {
             self.grpc.call(request)
         } else {
             self.web.call(request)

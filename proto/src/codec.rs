@@ -12,6 +12,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
+use crate::settings;
 use crate::v1::*;
 
 /// The fields of a message that repeat, or hold some that do: each one's number in the `.proto` file, and its shape.
@@ -121,6 +122,9 @@ impl<Out, In: prost::Message + Default + 'static> Decoder for Counting<Out, In> 
                 .ok_or_else(|| malformed(&"it is not a protobuf message"))?;
             limits::check_count("items in one request", items, limits::MAX_REQUEST_ITEMS)
                 .map_err(Status::invalid_argument)?;
+        }
+        if TypeId::of::<In>() == TypeId::of::<SetQueueRequest>() {
+            settings::check_all_known(&bytes)?;
         }
         In::decode(bytes).map(Some).map_err(|error| malformed(&error))
     }

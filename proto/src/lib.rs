@@ -4,6 +4,7 @@ mod check;
 mod codec;
 pub mod packed;
 pub mod release;
+mod settings;
 mod target;
 mod words;
 

@@ -191,7 +191,7 @@ impl World {
             let stream = self.cluster.streams.get_mut(&id).expect("just listed");
             let confirmed =
                 std::iter::from_fn(|| stream.committed.pop_front_if(|report| report.log_length <= applied)).last();
-            stream.confirmed = stream.confirmed.max(confirmed.map(|report| report.sequence));
+            stream.confirmed = stream.confirmed.max(confirmed.as_ref().map(|report| report.sequence));
             if confirmed.is_some() || is_woken(stream.attach.worker) {
                 while self.send_response(id) {}
             }

@@ -393,13 +393,16 @@ impl Model {
     }
 
     pub fn handler_started(&mut self, slot: usize, queue: usize, pending: &PendingDelivery) {
-        let message = MessageRef { queue, id: pending.id };
-        let granted = self.live.get(&pending.token).map(|delivery| delivery.message);
+        let message = MessageRef {
+            queue,
+            id: pending.id.0,
+        };
+        let granted = self.live.get(&pending.token.0).map(|delivery| delivery.message);
         assert_eq!(
             granted,
             Some(message),
             "promise 2: a handler started with the stale token {}",
-            pending.token
+            pending.token.0
         );
         assert!(
             self.messages[&message].encoded.ends_with(&pending.message),
@@ -407,10 +410,10 @@ impl Model {
         );
         assert!(
             self.running
-                .insert(pending.token, RunningHandler { slot, queue })
+                .insert(pending.token.0, RunningHandler { slot, queue })
                 .is_none(),
             "promise 2: token {} ran twice",
-            pending.token
+            pending.token.0
         );
         self.check_drains();
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use latchq_client::Outcome;
-use latchq_client::internals::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Protocol, Step};
+use latchq_client::internals::{Action, InstanceId, Lane, Limits, PendingDelivery, Pool, Protocol, Step, Token};
 use latchq_machine::{Command, Refusal, WorkerId};
 use latchq_proto::v1;
 
@@ -244,14 +244,14 @@ impl World {
     fn handle(&mut self, slot: usize, id: InstanceId, delivery: PendingDelivery) {
         self.note(
             "handlers run",
-            (slot, QUEUES[id.lane], delivery.id, delivery.token, delivery.attempt),
+            (slot, QUEUES[id.lane], delivery.id.0, delivery.token.0, delivery.attempt),
         );
         let worker = &mut self.workers[slot];
         let handling = Handling {
             instance: id,
             began_ms: self.now_ms,
         };
-        worker.running.insert(delivery.token, handling);
+        worker.running.insert(delivery.token.0, handling);
         assert!(
             worker.running.len() <= worker.max as usize,
             "promise 5: a pool runs more than its max of {}",
@@ -272,7 +272,7 @@ impl World {
             19..21 => Outcome::reject("it is bad"),
             _ => Outcome::DONE,
         };
-        self.in_worker(slot, lasts, move |world| world.finish(slot, delivery.token, outcome));
+        self.in_worker(slot, lasts, move |world| world.finish(slot, delivery.token.0, outcome));
     }
 
     fn finish(&mut self, slot: usize, token: u64, outcome: Outcome) {
@@ -282,7 +282,9 @@ impl World {
             return;
         };
         self.model.handler_ended(token);
-        worker.protocol.settle(instance.lane, token, outcome, &worker.pool, now);
+        worker
+            .protocol
+            .settle(instance.lane, Token(token), outcome, &worker.pool, now);
         let step = worker
             .pool
             .finished(instance, Duration::from_millis(self.now_ms - began_ms), true, now);

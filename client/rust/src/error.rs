@@ -154,8 +154,8 @@ impl Error {
     /// The error for a call that the node does not have.
     pub(crate) fn missing_call() -> Error {
         Error::Refused(format!(
-            "the node does not have this call, so it runs an older release than this client library ({}) or is not \
-             latchq; upgrade the nodes first",
+            "the node does not have this call or one of its settings, so it runs an older release than this client \
+             library ({}) or is not latchq; upgrade the nodes first",
             release::RELEASE
         ))
     }

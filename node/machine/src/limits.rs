@@ -91,6 +91,21 @@ pub struct Limits {
     /// Those of a new queue.
     #[n(30)]
     pub default_settings: Settings,
+    /// An error's text counts as one record for each this many bytes.
+    #[n(31)]
+    pub error_bytes_per_record: usize,
+    /// Old dedup ids only take up room, so they are left this much longer, and go in batches.
+    #[n(32)]
+    pub dedup_grace: Duration,
+    /// How much unused time a rate may make up for. It covers the wait for a tick, and is too short to be a burst.
+    #[n(33)]
+    pub rate_catch_up: Duration,
+    /// A worker is offered at least this part of its prefetch at a time, which is about 10 ms of its work.
+    #[n(34)]
+    pub lumps_in_prefetch: u32,
+    /// How many old request ids each new one may push out. With more than one, the old all go in the end.
+    #[n(35)]
+    pub forgotten_per_request: usize,
 }
 
 impl Limits {
@@ -127,6 +142,11 @@ impl Limits {
             entry_records: 2048,
             default_snooze: Duration::from_secs(1),
             default_settings: Settings::default(),
+            error_bytes_per_record: 64,
+            dedup_grace: Duration::from_secs(1),
+            rate_catch_up: Duration::from_millis(20),
+            lumps_in_prefetch: 8,
+            forgotten_per_request: 2,
         }
     }
 }

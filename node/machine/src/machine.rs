@@ -14,9 +14,6 @@ use crate::tables::{Paged, Rows, Sharded};
 use crate::timer::Timer;
 use crate::*;
 
-/// An error's text counts as one record for each this many bytes.
-const ERROR_BYTES_PER_RECORD: usize = 64;
-
 /// The replicated state of a cluster.
 #[derive(Default)]
 pub struct Machine {
@@ -205,7 +202,7 @@ impl Machine {
 
     /// The memory in use, in records.
     pub fn records(&self) -> usize {
-        let errors = self.errors.len() + self.totals.error_bytes / ERROR_BYTES_PER_RECORD;
+        let errors = self.errors.len() + self.totals.error_bytes / self.limits().error_bytes_per_record;
         self.backlog.len() + self.index.expiries.len() + self.segments.len() + self.dedup_ids.len() + errors
     }
 }

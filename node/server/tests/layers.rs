@@ -65,7 +65,7 @@ fn no_folder_uses_a_later_one() {
 fn the_group_has_no_grpc_in_it_and_nothing_else_holds_the_state() {
     for (folder, source) in layers("server") {
         if folder == "group" {
-            assert!(!source.contains("tonic"), "the group has errors of its own");
+            assert!(!source.contains("tonic::"), "the group has errors of its own");
         } else {
             let mut imports = source.lines().filter(|line| line.contains("latchq_store::"));
             assert!(

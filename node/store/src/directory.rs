@@ -65,6 +65,7 @@ impl Directory {
             None => make_identity(path, name)?,
         };
         if identity.format == v1::FORMAT {
+            v1::check_movable(path)?;
             identity.format = FORMAT_VERSION;
             write_identity(path, &identity).map_err(|error| unusable(path, error))?;
             CrashPoint::UpgradeBegun.pass();

@@ -1,4 +1,4 @@
-//! A group's `rules` file: the number of the newest rules that its log or its state has.
+//! A group's `rules` file: the number of the newest rules that it has applied, or got in a snapshot.
 //!
 //! The state says so too, but opening that changes files. This lets an older release refuse the directory untouched.
 

@@ -92,7 +92,8 @@ pub(crate) fn copy_database(snapshot: &Path, staged: &Path) -> io::Result<()> {
     fs::create_dir(staged)?;
     for entry in fs::read_dir(snapshot)? {
         let entry = entry?;
-        let (from, to) = (entry.path(), staged.join(entry.file_name()));
+        let from = entry.path();
+        let to = staged.join(entry.file_name());
         if from.extension().is_none_or(|extension| extension != "sst") || fs::hard_link(&from, &to).is_err() {
             fs::copy(&from, &to)?;
         }
@@ -150,11 +151,13 @@ impl State {
         let next = generation(&old_path).expect("only a numbered state is opened") + 1;
         let (database, machine, applied) = blocking(move || {
             copy_database(&files.path(), &states.join(STAGED))?;
+            // It fails for rules that this release does not know, and the node keeps the state that it has.
+            let rules = Database::open(&states.join(STAGED), false)?.rules()?;
+            rules_file::raise(&directory, rules)?;
             CrashPoint::SnapshotStaged.pass();
             let database = promote_staged(&states, next)?;
             CrashPoint::SnapshotPromoted.pass();
             let (machine, applied) = database.load()?;
-            rules_file::raise(&directory, machine.rules())?;
             Ok((Arc::new(database), machine, applied))
         })
         .await?;

@@ -11,6 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use latchq_faults::CrashPoint;
@@ -21,15 +22,31 @@ use crate::{Member, NodeId, StoredLogId, StoredMembers, StoredMeta, damaged, inv
 
 pub(crate) const FORMAT: u32 = 1;
 /// What was at the top of a data directory, and is now in its group's.
-pub(crate) const GROUP_FILES: [&str; 4] = ["log", "log.mark", "state", "snapshots"];
+const GROUP_FILES: [&str; 4] = ["log", "log.mark", "state", "snapshots"];
 const META_KEY: &[u8] = b"applied";
 /// Bounds the memory that a conversion takes.
 const BATCH_BYTES: usize = 16 << 20;
 
-/// Does nothing to a directory whose files have moved already.
+/// Call before the upgrade begins, while 0.1.0 can still open the directory.
+pub(crate) fn check_movable(directory: &Path) -> io::Result<()> {
+    let device = directory.metadata()?.dev();
+    for path in GROUP_FILES.map(|name| directory.join(name)) {
+        if let Ok(found) = path.symlink_metadata()
+            && (found.is_symlink() || found.dev() != device)
+        {
+            return Err(io::Error::other(format!(
+                "{} is a link or a mount, and the upgrade must move it; put its files in its place, and start again",
+                path.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Does nothing to a directory whose files have moved already, whatever has their old names now.
 pub(crate) fn move_into_group(directory: &Path, group: &Path) -> io::Result<()> {
     for name in GROUP_FILES {
-        if directory.join(name).exists() {
+        if directory.join(name).exists() && !group.join(name).exists() {
             fs::rename(directory.join(name), group.join(name))?;
             File::open(group)?.sync_all()?;
             File::open(directory)?.sync_all()?;

@@ -65,13 +65,17 @@ async fn a_healthy_cluster_gets_no_advice() {
     publish_all(&cluster.client(), "orders", numbers(0..200)).await;
     cluster.queue_until("orders", |queue| queue.done == 200).await;
     cluster.run("pause orders").await.ok();
+    let releases = format!(
+        "Releases: {} on n1, n2, n3. Rules in force: 2.",
+        env!("CARGO_PKG_VERSION")
+    );
     assert_eq!(
         cluster.run("doctor --strict").await.ok(),
-        "Nothing is wrong, and nothing needs tuning.\n"
+        format!("Nothing is wrong, and nothing needs tuning.\n{releases}\n")
     );
     assert_eq!(
         cluster.json("doctor").await,
-        serde_json::json!({ "findings": [], "omitted": 0 })
+        serde_json::json!({ "findings": [], "omitted": 0, "releases": releases })
     );
 }
 

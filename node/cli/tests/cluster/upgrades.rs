@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use latchq::Signal;
 use latchq_client::api::cluster_service_client::ClusterServiceClient;
-use latchq_client::api::{FindingKind, GetStatusRequest, QueueSettings};
+use latchq_client::api::{FindingKind, GetStatusRequest, QueueSettings, SetQueueResponse};
 use latchq_client::{Client, Delivery, Error, Target, Worker};
 use latchq_proto::release::{HEADER, RELEASE};
 use parking_lot::Mutex;
@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::connect;
 use crate::harness::*;
+use crate::killed_clusters::planned_from;
 
 /// Only the next release takes this for a setting of its own.
 const MADE_UP_SETTING: u32 = 333;
@@ -385,4 +386,62 @@ async fn a_client_library_that_has_no_protocol_in_common_is_told_so() {
     };
     assert_eq!(call_as("0.9.0 2-3").await, refusal("0.9.0", "the nodes"));
     assert_eq!(call_as("0.0.1 0-0").await, refusal("0.0.1", "the library"));
+}
+
+#[tokio::test]
+async fn a_queue_setting_of_a_later_release_is_refused_and_not_skipped() {
+    #[derive(prost::Message)]
+    struct LaterSettings {
+        #[prost(uint32, optional, tag = "1")]
+        max_attempts: Option<u32>,
+        #[prost(uint32, optional, tag = "4")]
+        max_in_flight: Option<u32>,
+        #[prost(uint32, optional, tag = "99")]
+        later: Option<u32>,
+    }
+    #[derive(prost::Message)]
+    struct LaterRequest {
+        #[prost(string, tag = "2")]
+        queue: String,
+        #[prost(message, optional, tag = "3")]
+        settings: Option<LaterSettings>,
+    }
+
+    let cluster = Cluster::of(1).await;
+    let mut grpc = tonic::client::Grpc::new(connect(&cluster, 0).await);
+    let mut set_queue = async |max_attempts, later| {
+        let request = LaterRequest {
+            queue: "orders".into(),
+            settings: Some(LaterSettings {
+                max_attempts: Some(max_attempts),
+                max_in_flight: Some(0),
+                later,
+            }),
+        };
+        let path = "/latchq.v1.QueueService/SetQueue".parse().unwrap();
+        let codec = tonic_prost::ProstCodec::<_, SetQueueResponse>::default();
+        grpc.ready().await.unwrap();
+        grpc.unary(tonic::Request::new(request), path, codec).await
+    };
+    set_queue(3, None).await.unwrap();
+    let refusal = set_queue(4, Some(0)).await.unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::Unimplemented);
+    assert!(refusal.message().contains("no queue setting with the number 99"));
+    assert_eq!(cluster.json("queue show orders").await["settings"]["max_attempts"], 3);
+}
+
+#[tokio::test]
+async fn a_directory_of_format_1_whose_log_is_elsewhere_is_refused_before_its_upgrade_begins() {
+    let mut cluster = planned_from(1);
+    std::fs::rename(cluster.path("n1/log"), cluster.path("fast-disk")).unwrap();
+    std::os::unix::fs::symlink("../fast-disk", cluster.path("n1/log")).unwrap();
+    assert_refuses_untouched(&mut cluster, 0, Path::new(LATCHQ), "n1/log is a link or a mount").await;
+
+    std::fs::remove_file(cluster.path("n1/log")).unwrap();
+    std::fs::rename(cluster.path("fast-disk"), cluster.path("n1/log")).unwrap();
+    cluster.start().await.unwrap();
+    // The old names are free afterwards.
+    cluster.stop().await.unwrap();
+    cluster.write("n1/log", "a supervisor's log");
+    cluster.start().await.unwrap();
 }

@@ -102,6 +102,8 @@ impl Machine {
         if rules > self.rules() {
             self.totals.rules = rules;
             self.totals.limits = limits;
+            // Credit depends on the limits. A replica that restarts works it out afresh, so this one must too.
+            self.refresh_all_workers();
         }
     }
 }

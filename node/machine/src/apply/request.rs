@@ -9,9 +9,6 @@ use minicbor::{Decode, Encode};
 use crate::tables::Paged;
 use crate::{Action, Answer, JobKind, Machine, Refusal, Reply, Target, Time};
 
-/// More than one for each new id, so that the old all go in the end.
-const FORGOTTEN_PER_REQUEST: usize = 2;
-
 /// Ids sort by the time that their sender gave them, so the machine can tell a forgotten one from a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct RequestId {
@@ -39,7 +36,7 @@ impl Machine {
         }
         let answer = self.act(action);
         self.ledger(is_publish).answers.insert(id, answer.clone());
-        for _ in 0..FORGOTTEN_PER_REQUEST {
+        for _ in 0..self.limits().forgotten_per_request {
             self.forget_oldest_request_if_due(is_publish);
         }
         answer

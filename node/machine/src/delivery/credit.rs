@@ -54,6 +54,13 @@ impl Machine {
         }
     }
 
+    pub(crate) fn refresh_all_workers(&mut self) {
+        let workers: Vec<_> = self.workers.iter().map(|(id, _)| *id).collect();
+        for worker in workers {
+            self.refresh_worker(worker);
+        }
+    }
+
     pub(super) fn refresh_worker(&mut self, worker: WorkerId) {
         for id in self.subscription_ids(worker) {
             self.refresh(id);

@@ -9,9 +9,6 @@ use crate::ids::SubscriptionId;
 use crate::queue::{Place, Span};
 use crate::{Machine, MessageState, QueueId, Rules};
 
-/// A worker is offered at least this part of its prefetch at a time, which is about 10 ms of its work.
-const LUMPS_IN_PREFETCH: u32 = 8;
-
 impl Machine {
     /// The queue's subscriptions that have credit, starting after the one that was granted last.
     fn in_turn(&self, queue: QueueId) -> impl Iterator<Item = SubscriptionId> {
@@ -30,7 +27,7 @@ impl Machine {
             allowance = u64::from(max.get()).saturating_sub(queue.in_flight);
         }
         if let Some(rate) = queue.settings.rate {
-            allowance = allowance.min(queue.pace.allowance(rate, self.now()));
+            allowance = allowance.min(queue.pace.allowance(rate, &self.paced_time()));
         }
         allowance
     }
@@ -47,8 +44,8 @@ impl Machine {
             granted += more;
         }
         if let Some(rate) = rate {
-            let now = self.now();
-            self.queues[&id].pace.spend(rate, now, granted);
+            let time = self.paced_time();
+            self.queues[&id].pace.spend(rate, &time, granted);
         }
     }
 
@@ -88,7 +85,8 @@ impl Machine {
         for taker in takers {
             // Shared evenly among many quick workers, each message would cost a response and a report of its own.
             let subscription = self.subscription(taker);
-            let lump = u64::from(subscription.window.saturating_sub(subscription.slots) / LUMPS_IN_PREFETCH);
+            let prefetch = subscription.window.saturating_sub(subscription.slots);
+            let lump = u64::from(prefetch / self.limits().lumps_in_prefetch);
             let most = share.max(lump).min(allowance - granted);
             granted += self.grant_from(MessageState::Ready, queue, taker, most);
             if self.queues[&queue].count(MessageState::Ready) == 0 {

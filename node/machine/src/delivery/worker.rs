@@ -232,15 +232,15 @@ impl Machine {
     }
 
     pub(crate) fn index_workers(&mut self) {
-        let workers: Vec<_> = self.workers.iter().map(|(id, _)| *id).collect();
-        for worker in workers {
-            for id in self.subscription_ids(worker) {
-                for gate in self.subscription(id).declared.gates(&self.workers[&worker].name) {
+        for (worker_id, worker) in self.workers.iter() {
+            for (subscription, index) in worker.subscriptions.iter().zip(0..) {
+                let id = SubscriptionId::new(*worker_id, index);
+                for gate in subscription.declared.gates(&worker.name) {
                     self.index.gated.entry(gate).or_default().insert(id);
                 }
             }
-            self.refresh_worker(worker);
         }
+        self.refresh_all_workers();
         self.touched_queues.clear();
     }
 }

@@ -65,9 +65,11 @@ impl Machine {
         self.latches.range((start, Unbounded)).map(|(target, _)| target)
     }
 
-    /// Whether a list of latches shows it: every named latch, and every other latch that is closed.
-    pub fn is_listed(&self, target: &Target) -> bool {
-        target.kind == TargetKind::Named || self.is_closed(target)
+    /// A list shows every named latch, and every other latch that is closed. `None` for the rest.
+    pub fn listed_latch(&self, target: &Target) -> Option<LatchView> {
+        let latch = self.latches.get(target)?;
+        let is_listed = target.kind == TargetKind::Named || !latch.holds.is_empty();
+        is_listed.then(|| self.latch_view(target))
     }
 
     /// The state of the pause that left the history at `revision`. The machine must have reached that revision.

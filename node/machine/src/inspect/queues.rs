@@ -84,10 +84,16 @@ impl Machine {
         }
     }
 
-    /// The topics whose names follow `after`, in order, each with its queues.
-    pub fn topics_after(&self, after: &str) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
+    /// The topics whose names follow `after`, in order.
+    pub fn topic_names_after(&self, after: &str) -> impl Iterator<Item = &str> {
         let later = self.topics.range((Excluded(after.to_owned()), Unbounded));
-        later.map(|(topic, queues)| (topic.as_str(), queues.iter().map(|id| self.queues[id].name.as_str())))
+        later.map(|(topic, _)| topic.as_str())
+    }
+
+    /// The names of a topic's queues. `None` if there is no such topic.
+    pub fn subscribers(&self, topic: &String) -> Option<Vec<String>> {
+        let queues = self.topics.get(topic)?;
+        Some(queues.iter().map(|id| self.queues[id].name.clone()).collect())
     }
 
     pub fn job(&self, id: JobId) -> Option<JobProgress> {

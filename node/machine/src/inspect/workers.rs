@@ -1,3 +1,4 @@
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use latchq_faults::Bug;
@@ -137,9 +138,14 @@ impl Machine {
         self.workers.get(&worker).is_some()
     }
 
+    pub fn worker_ids_after(&self, after: Option<WorkerId>) -> impl Iterator<Item = WorkerId> {
+        let start = after.map_or(Unbounded, Excluded);
+        self.workers.range((start, Unbounded)).map(|(id, _)| *id)
+    }
+
     /// The workers that have a pool.
     pub fn workers(&self) -> impl Iterator<Item = WorkerView> {
-        self.workers.iter().filter_map(|(id, _)| self.worker(*id))
+        self.worker_ids_after(None).filter_map(|id| self.worker(id))
     }
 
     /// `None` unless it is registered and has a pool.

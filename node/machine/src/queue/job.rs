@@ -200,7 +200,7 @@ impl Machine {
         rate: Option<Rate>,
         each: impl Fn(&mut Machine, Span),
     ) -> bool {
-        let now = self.now();
+        let time = self.paced_time();
         for _ in 0..self.limits().step_records {
             let wanted = filter.limit.unwrap_or(u64::MAX) - job.progress.messages;
             let Some((place, span)) = self.first_from(job.cursor) else {
@@ -214,7 +214,7 @@ impl Machine {
                 job.cursor.last = place.last + 1;
                 continue;
             }
-            let allowance = rate.map_or(u64::MAX, |rate| job.pace.allowance(rate, now));
+            let allowance = rate.map_or(u64::MAX, |rate| job.pace.allowance(rate, &time));
             if allowance == 0 {
                 return false;
             }
@@ -225,7 +225,7 @@ impl Machine {
             job.cursor.last = taken.last + 1;
             job.progress.messages += taken.count();
             if let Some(rate) = rate {
-                job.pace.spend(rate, now, taken.count());
+                job.pace.spend(rate, &time, taken.count());
             }
             each(self, taken);
             if filter.id.is_some() {

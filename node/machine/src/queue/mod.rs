@@ -11,8 +11,6 @@ mod segment;
 mod settings;
 mod topic;
 
-use std::time::Duration;
-
 pub use backlog::MessageState;
 pub(crate) use backlog::{BusyKey, Place};
 pub use chunk::Chunk;
@@ -33,9 +31,6 @@ pub use settings::{Setting, Settings};
 use crate::ids::SubscriptionId;
 use crate::timer::Timer;
 use crate::{Counted, Machine, MessageId, QueueId, Refusal, Target, Time};
-
-/// Old dedup ids only take up room, so they are left this much longer, and go in batches.
-const DEDUP_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Default, Encode, Decode)]
 #[cbor(map)]
@@ -166,7 +161,7 @@ impl Machine {
         let queue = self.queues.get(&id).filter(|queue| !queue.deleted)?;
         let waking = self.delayed(id).next().map(|(due, _)| due);
         let expiry = self.first_expiring(id).map(|(at, _)| at);
-        let dedup_kept_for = queue.settings.dedup_window + DEDUP_GRACE;
+        let dedup_kept_for = queue.settings.dedup_window + self.limits().dedup_grace;
         let dedup_lapse = self.oldest_dedup_id(id).map(|published| published + dedup_kept_for);
         let waits_for_rate = queue.settings.rate.is_some() && queue.ready() > 0 && queue.pace.next() > self.now();
         let paced_grant = waits_for_rate.then(|| queue.pace.next());

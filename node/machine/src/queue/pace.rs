@@ -1,13 +1,12 @@
 use std::num::NonZeroU32;
+use std::ops::Range;
 use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
-use crate::Time;
+use crate::{Machine, Time};
 
 const NANOS_PER_MS: u64 = 1_000_000;
-/// How much unused time may be made up for. It covers the wait for a tick, and is too short to be a burst.
-const CATCH_UP_NANOS: u64 = 20 * NANOS_PER_MS;
 
 /// So many messages in so much time, evenly spaced.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
@@ -36,21 +35,28 @@ fn nanos(time: Time) -> u64 {
     time.0.saturating_mul(NANOS_PER_MS)
 }
 
+impl Machine {
+    /// The time that a rate may use now: the present, and the little before it that may be made up for.
+    pub(crate) fn paced_time(&self) -> Range<Time> {
+        self.now() - self.limits().rate_catch_up..self.now()
+    }
+}
+
 impl Pace {
-    fn start_nanos(self, now: Time) -> u64 {
-        self.next_nanos.max(nanos(now).saturating_sub(CATCH_UP_NANOS))
+    fn start_nanos(self, time: &Range<Time>) -> u64 {
+        self.next_nanos.max(nanos(time.start))
     }
 
     /// How many messages may go now.
-    pub fn allowance(self, rate: Rate, now: Time) -> u64 {
-        match nanos(now).checked_sub(self.start_nanos(now)) {
+    pub fn allowance(self, rate: Rate, time: &Range<Time>) -> u64 {
+        match nanos(time.end).checked_sub(self.start_nanos(time)) {
             Some(spare_nanos) => spare_nanos / rate.interval_nanos() + 1,
             None => 0,
         }
     }
 
-    pub fn spend(&mut self, rate: Rate, now: Time, messages: u64) {
-        self.next_nanos = self.start_nanos(now).saturating_add(messages * rate.interval_nanos());
+    pub fn spend(&mut self, rate: Rate, time: &Range<Time>, messages: u64) {
+        self.next_nanos = self.start_nanos(time).saturating_add(messages * rate.interval_nanos());
     }
 
     /// When the next message may go.

@@ -245,7 +245,9 @@ mod tests {
 
         #[test]
         fn behaves_as_an_ordered_map_across_restores(steps in prop::collection::vec((0..100u8, 0..600u16), 0..3000)) {
-            let (mut paged, mut model, mut disk) = (Paged::default(), BTreeMap::new(), BTreeMap::new());
+            let mut paged = Paged::default();
+            let mut model = BTreeMap::new();
+            let mut disk = BTreeMap::new();
             for (step, key) in steps {
                 match step {
                     0 => {

@@ -42,6 +42,11 @@ pub(crate) fn limits() -> Limits {
         step_records: 1024,
         entry_records: 2048,
         default_snooze: Duration::from_secs(1),
-        default_settings: default_settings,
+        default_settings,
+        error_bytes_per_record: 64,
+        dedup_grace: Duration::from_secs(1),
+        rate_catch_up: Duration::from_millis(20),
+        lumps_in_prefetch: 8,
+        forgotten_per_request: 2,
     }
 }

@@ -53,6 +53,60 @@ fn the_limits_and_defaults_are_those_in_the_log() {
 }
 
 #[test]
+fn a_limit_that_an_upgrade_raises_holds_alike_on_running_and_restarted_replicas() {
+    let worker = WorkerId(1);
+    let attach = Attach {
+        worker,
+        attachment: 1,
+        register: true,
+        name: "w".into(),
+        subscriptions: vec![Subscribe {
+            queue: "orders".into(),
+            ..Subscribe::default()
+        }],
+        ..Attach::default()
+    };
+    let credit = Report {
+        worker,
+        attachment: 1,
+        sequence: 1,
+        credits: vec![Credit {
+            subscription: 0,
+            slots: 1,
+            window: 100,
+        }],
+        ..Report::default()
+    };
+    let publish = |nonce, count| {
+        let body = vec![0; 8 << 20];
+        let part = Part {
+            destination: Destination::Queue("orders".into()),
+            chunk: std::iter::repeat_n(&body, count).collect(),
+            options: Vec::new(),
+        };
+        request(nonce, Action::Publish(part))
+    };
+    let mut limits = Box::new(Limits::of_this_release());
+    limits.prefetch_bytes *= 2;
+    let upgrade = Command::Upgrade {
+        rules: Rules::NEWEST,
+        limits,
+    };
+
+    let mut running = Machine::default();
+    let fill_prefetch = vec![Command::Attach(attach), Command::Report(credit), publish(1, 4)];
+    for commands in [fill_prefetch, vec![upgrade]] {
+        running.apply(entry(&running, commands)).unwrap();
+    }
+    let records = take_changes(&mut running).into_iter();
+    let mut restarted = Machine::restore(records.filter_map(|(key, value)| Some((key, value?)))).unwrap();
+    for machine in [&mut running, &mut restarted] {
+        machine.apply(entry(machine, vec![publish(2, 1)])).unwrap();
+        assert_eq!(machine.queue("orders").unwrap().in_flight, 5);
+    }
+}
+
+#[test]
 fn the_rules_never_go_back() {
     let mut replica = Replica::default();
     replica.apply(EPOCH, &[Command::upgrade(Rules::FIRST)]);

@@ -51,6 +51,12 @@ impl Api {
         Ok((caller, request))
     }
 
+    /// [`Self::admit`], for a call whose answer is the same for every caller that may make it.
+    pub fn open<T: Guarded>(&self, request: Request<T>) -> Result<T, Status> {
+        let (_, request) = self.admit(request)?;
+        Ok(request)
+    }
+
     /// Resolves when the caller's token is revoked or changed.
     pub(super) fn revoked(&self, caller: &Caller) -> impl Future<Output = Status> + use<> {
         let tokens = self

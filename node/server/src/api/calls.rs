@@ -70,9 +70,7 @@ impl Api {
     async fn suggest(&self, refusal: &Refusal) -> Option<String> {
         let group = &self.node.group;
         match refusal {
-            Refusal::NoSuchTopic(topic) | Refusal::NoSubscriber(topic) => {
-                nearest(topic, group.topics().map(|(name, _)| name)).await
-            }
+            Refusal::NoSuchTopic(topic) | Refusal::NoSubscriber(topic) => nearest(topic, group.topic_names()).await,
             Refusal::NoSuchTarget(unknown) if unknown.kind == TargetKind::Queue => {
                 let queues = group.queue_summaries(String::new());
                 nearest(&unknown.name, queues.map(|queue| queue.name)).await

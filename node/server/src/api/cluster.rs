@@ -5,6 +5,7 @@ use latchq_proto::v1::*;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
+use super::calls::collect;
 use super::status::{invalid, unavailable, with_reason};
 use super::{Answer, Api, Responses, parse, render};
 use crate::cluster::membership;
@@ -34,25 +35,25 @@ impl ClusterService for Api {
     type BackupStream = Responses<BackupResponse>;
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        self.admit(request)?;
+        self.open(request)?;
         Ok(Response::new(survey::status(&self.node).await))
     }
 
     async fn diagnose(&self, request: Request<DiagnoseRequest>) -> Answer<DiagnoseResponse> {
-        let (_, request) = self.admit(request)?;
+        let request = self.open(request)?;
         let hold_age = parse::duration("age of a hold", request.hold_age_ms).map_err(invalid)?;
         Ok(Response::new(doctor::diagnose(&self.observer, hold_age).await))
     }
 
     async fn remove_node(&self, request: Request<RemoveNodeRequest>) -> Answer<RemoveNodeResponse> {
-        let (_, request) = self.admit(request)?;
+        let request = self.open(request)?;
         self.ask_leader(MembershipRequest::Remove(node_name(request.node)?))
             .await?;
         Ok(Response::new(RemoveNodeResponse {}))
     }
 
     async fn transfer_leader(&self, request: Request<TransferLeaderRequest>) -> Answer<TransferLeaderResponse> {
-        let (_, request) = self.admit(request)?;
+        let request = self.open(request)?;
         let to = if request.node.is_empty() {
             None
         } else {
@@ -63,7 +64,7 @@ impl ClusterService for Api {
     }
 
     async fn can_stop(&self, request: Request<CanStopRequest>) -> Answer<CanStopResponse> {
-        let (_, request) = self.admit(request)?;
+        let request = self.open(request)?;
         self.ask_leader(MembershipRequest::CanStop(node_name(request.node)?))
             .await?;
         Ok(Response::new(CanStopResponse {}))
@@ -98,9 +99,9 @@ impl ClusterService for Api {
     }
 
     async fn list_pools(&self, request: Request<ListPoolsRequest>) -> Answer<ListPoolsResponse> {
-        self.admit(request)?;
+        self.open(request)?;
         self.node.group.catch_up().await?;
-        let mut pools: Vec<_> = self.node.pools().into_iter().map(render::pool).collect();
+        let mut pools = collect(self.node.pools().map(render::pool)).await;
         pools.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Response::new(ListPoolsResponse { pools }))
     }
@@ -111,7 +112,7 @@ impl ClusterService for Api {
             worker,
             change,
             reset,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         let PoolOverride {
             consumer,
             min,

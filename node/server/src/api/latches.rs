@@ -167,7 +167,7 @@ impl LatchService for Api {
     type WatchLatchStream = Responses<WatchLatchResponse>;
 
     async fn pause(&self, request: Request<PauseRequest>) -> Answer<PauseResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let id = request.request_id;
         let no_wait = request.no_wait;
         let longest = request.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
@@ -197,7 +197,7 @@ impl LatchService for Api {
     }
 
     async fn resume(&self, request: Request<ResumeRequest>) -> Answer<ResumeResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let targets = parse::targets(request.targets).map_err(invalid)?;
         let by = parse::owner(request.owner).map_err(invalid)?;
         let holds = Vec::from_iter(parse::names("hold", request.holds, limits::MAX_HOLDS).map_err(invalid)?);
@@ -224,7 +224,7 @@ impl LatchService for Api {
             parties,
             open_after_ms,
             owner,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         let parties = parse::names("party", parties, limits::MAX_HOLDS).map_err(invalid)?;
         let arming = Arming {
             parties,
@@ -241,7 +241,7 @@ impl LatchService for Api {
     }
 
     async fn open_latch(&self, request: Request<OpenLatchRequest>) -> Answer<OpenLatchResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let target = parse::target(request.target).map_err(invalid)?;
         let by = parse::owner(request.owner).map_err(invalid)?;
         if !matches!(target.kind, machine::TargetKind::Named | machine::TargetKind::Cluster) {
@@ -268,7 +268,7 @@ impl LatchService for Api {
             latch,
             party,
             owner,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         let party = parse::name("party", party).map_err(invalid)?;
         let latch = self
             .change_named(request_id, latch, owner, |latch, by| Action::Arrive {
@@ -285,7 +285,7 @@ impl LatchService for Api {
             request_id,
             latch,
             owner,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         let latch = self
             .change_named(request_id, latch, owner, |latch, by| Action::ResetLatch { latch, by })
             .await?;
@@ -297,14 +297,14 @@ impl LatchService for Api {
             request_id,
             latch,
             owner,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         self.change_named(request_id, latch, owner, |latch, by| Action::DeleteLatch { latch, by })
             .await?;
         Ok(Response::new(DeleteLatchResponse {}))
     }
 
     async fn get_latch(&self, request: Request<GetLatchRequest>) -> Answer<GetLatchResponse> {
-        let target = parse::target(self.admit(request)?.1.target).map_err(invalid)?;
+        let target = parse::target(self.open(request)?.target).map_err(invalid)?;
         let (latch, revision) = self
             .read(|machine| Ok((machine.latch(&target)?, machine.revision())))
             .await?;

@@ -39,7 +39,7 @@ impl PublishService for Api {
     type ProduceStream = Responses<ProduceResponse>;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Answer<PublishResponse> {
-        let part = parse::parts(vec![self.admit(request)?.1.part.unwrap_or_default()])
+        let part = parse::parts(vec![self.open(request)?.part.unwrap_or_default()])
             .map_err(invalid)?
             .remove(0);
         let results = results(self.act(None, Action::Publish(part)).await?)?;
@@ -49,7 +49,7 @@ impl PublishService for Api {
     }
 
     async fn open_producer(&self, request: Request<OpenProducerRequest>) -> Answer<OpenProducerResponse> {
-        self.admit(request)?;
+        self.open(request)?;
         let producer = ProducerId(rand::random());
         self.node.group.commit(Command::OpenProducer { producer }).await?;
         Ok(Response::new(OpenProducerResponse {

@@ -63,7 +63,7 @@ impl QueueService for Api {
     }
 
     async fn get_queue(&self, request: Request<GetQueueRequest>) -> Answer<GetQueueResponse> {
-        let name = queue_name(self.admit(request)?.1.queue)?;
+        let name = queue_name(self.open(request)?.queue)?;
         let queue = self.read(|machine| machine.queue(&name)).await?;
         Ok(Response::new(GetQueueResponse {
             queue: Some(render::queue(queue, self.node.clock.now())),
@@ -71,7 +71,7 @@ impl QueueService for Api {
     }
 
     async fn set_queue(&self, request: Request<SetQueueRequest>) -> Answer<SetQueueResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let name = queue_name(request.queue)?;
         let changes = settings::parse(request.settings.unwrap_or_default()).map_err(invalid)?;
         self.act(
@@ -89,7 +89,7 @@ impl QueueService for Api {
     }
 
     async fn peek_queue(&self, request: Request<PeekQueueRequest>) -> Answer<PeekQueueResponse> {
-        let PeekQueueRequest { queue, limit } = self.admit(request)?.1;
+        let PeekQueueRequest { queue, limit } = self.open(request)?;
         limits::check_count("messages to peek at", limit as usize, limits::MAX_PAGE_ITEMS).map_err(invalid)?;
         let name = queue_name(queue)?;
         let limit = if limit == 0 { DEFAULT_PEEK } else { limit };
@@ -100,7 +100,7 @@ impl QueueService for Api {
     }
 
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let kind = parse_job(&request).map_err(invalid)?;
         match self
             .act(
@@ -118,7 +118,7 @@ impl QueueService for Api {
     }
 
     async fn wait_job(&self, request: Request<WaitJobRequest>) -> Answer<WaitJobResponse> {
-        let (_, request) = self.admit(request)?;
+        let request = self.open(request)?;
         let group = &self.node.group;
         let mut applied = group.watch_applied();
         group.catch_up().await?;
@@ -140,7 +140,7 @@ impl QueueService for Api {
     }
 
     async fn summarize_dead(&self, request: Request<SummarizeDeadRequest>) -> Answer<SummarizeDeadResponse> {
-        let groups = stored::summarize_dead(self, &queue_name(self.admit(request)?.1.queue)?).await?;
+        let groups = stored::summarize_dead(self, &queue_name(self.open(request)?.queue)?).await?;
         Ok(Response::new(SummarizeDeadResponse { groups }))
     }
 
@@ -149,7 +149,7 @@ impl QueueService for Api {
             queue,
             filter,
             after_id,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         stored::list_dead(
             self,
             &queue_name(queue)?,
@@ -176,7 +176,7 @@ impl QueueService for Api {
             request_id,
             topic,
             queue,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         self.act(
             request_id,
             Action::Subscribe {
@@ -193,7 +193,7 @@ impl QueueService for Api {
             request_id,
             topic,
             queue,
-        } = self.admit(request)?.1;
+        } = self.open(request)?;
         self.act(
             request_id,
             Action::Unsubscribe {
@@ -206,7 +206,7 @@ impl QueueService for Api {
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
-        let DeleteTopicRequest { request_id, topic } = self.admit(request)?.1;
+        let DeleteTopicRequest { request_id, topic } = self.open(request)?;
         self.act(
             request_id,
             Action::DeleteTopic {

@@ -49,7 +49,13 @@ impl Drop for Waiting {
     }
 }
 
-fn parse_receive(request: ReceiveRequest) -> Result<(machine::Attach, u32, Duration), String> {
+struct ParsedReceive {
+    attach: machine::Attach,
+    most: u32,
+    wait: Duration,
+}
+
+fn parse_receive(request: ReceiveRequest) -> Result<ParsedReceive, String> {
     limits::check_count(
         "messages to receive",
         request.max_messages as usize,
@@ -79,7 +85,8 @@ fn parse_receive(request: ReceiveRequest) -> Result<(machine::Attach, u32, Durat
         subscriptions: vec![request.subscription.unwrap_or_default()],
         received_token: 0,
     })?;
-    Ok((attach, request.max_messages.max(1), wait))
+    let most = request.max_messages.max(1);
+    Ok(ParsedReceive { attach, most, wait })
 }
 
 pub(super) async fn receive(
@@ -87,7 +94,7 @@ pub(super) async fn receive(
     request: ReceiveRequest,
     transit: &TransitLimit,
 ) -> Result<Vec<Received>, Status> {
-    let (attach, most, wait) = parse_receive(request).map_err(invalid)?;
+    let ParsedReceive { attach, most, wait } = parse_receive(request).map_err(invalid)?;
     let group = &node.group;
     let worker = attach.worker;
     let renewal_interval = attach.lease / 3;

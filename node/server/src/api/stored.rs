@@ -87,9 +87,10 @@ pub async fn summarize_dead(api: &Api, queue: &str) -> Result<Vec<DeadGroup>, St
             .read_local(|machine| machine.scan_dead(queue, &DeadFilter::default(), after, now))
             .await?;
         for view in scan.found {
-            let mut group = (render::dead_reason(view.reason), headline(&view.error).to_owned());
+            let reason = render::dead_reason(view.reason);
+            let mut group = (reason, headline(&view.error).to_owned());
             if counts.len() >= limits::MAX_PAGE_ITEMS && !counts.contains_key(&group) {
-                group.1 = "(other errors)".to_owned();
+                group = (reason, "(other errors)".to_owned());
             }
             *counts.entry(group).or_default() += view.ids.end - view.ids.start;
         }

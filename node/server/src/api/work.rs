@@ -39,13 +39,13 @@ impl WorkService for Api {
     }
 
     async fn extend(&self, request: Request<ExtendRequest>) -> Answer<ExtendResponse> {
-        receive::extend(&self.node.group, self.admit(request)?.1)
+        receive::extend(&self.node.group, self.open(request)?)
             .await
             .map(|()| Response::new(ExtendResponse {}))
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Answer<SettleResponse> {
-        receive::settle(&self.node.group, self.admit(request)?.1)
+        receive::settle(&self.node.group, self.open(request)?)
             .await
             .map(|settled| Response::new(SettleResponse { settled }))
     }
@@ -65,7 +65,7 @@ impl WorkService for Api {
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Answer<LeaveResponse> {
-        let request = self.admit(request)?.1;
+        let request = self.open(request)?;
         let settlements = parse::settlements(request.settlements).map_err(invalid)?;
         let reply = self
             .node

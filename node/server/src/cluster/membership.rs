@@ -34,13 +34,13 @@ pub(crate) async fn ask_leader(node: &Arc<ThisNode>, request: MembershipRequest)
 /// It runs on a task of its own, so that a caller who gives up leaves no change half made.
 pub(super) async fn answer(node: Arc<ThisNode>, request: MembershipRequest) -> MembershipResponse {
     let answering = tokio::spawn(async move {
-        let took_office = node.membership_lock.lock().await;
+        let leading_since = node.membership_lock.lock().await;
         // A deposed leader must not tell a node that it was removed.
         node.group.read_index().await.map_err(|_| leader_has_changed())?;
         let leader = Leader {
             node: &node,
             metrics: node.group.metrics(),
-            in_office: took_office.map_or(Duration::ZERO, |since| since.elapsed()),
+            leading_for: leading_since.map_or(Duration::ZERO, |since| since.elapsed()),
         };
         match request {
             MembershipRequest::Join(joiner) => leader.admit(joiner).await?,
@@ -78,7 +78,7 @@ enum Absence {
 struct Leader<'a> {
     node: &'a ThisNode,
     metrics: RaftMetrics<Types>,
-    in_office: Duration,
+    leading_for: Duration,
 }
 
 impl Leader<'_> {
@@ -197,7 +197,7 @@ impl Leader<'_> {
             let Some(stored) = self.stored(holder) else { continue };
             let address = self.node.links.address(Some(holder), stored);
             let has_its_address = member.address == stored.address || member.address == address;
-            let silence = silence_of(&self.metrics, holder).unwrap_or(self.in_office);
+            let silence = silence_of(&self.metrics, holder).unwrap_or(self.leading_for);
             let is_gone = silence >= SILENCE || (has_its_address && !self.is_well(holder));
             if holder == self.node.id || !is_gone {
                 return Err(Denial::NotYet(format!(

@@ -35,7 +35,7 @@ pub(crate) struct ThisNode {
     pub clock: Arc<Clock>,
     pub group: Arc<Group>,
     pub telemetry: Telemetry,
-    /// Held by the leader while it changes the members or the rules. It guards when the leader took office.
+    /// Held by the leader while it changes the members or the rules. It guards when it became the leader.
     pub membership_lock: tokio::sync::Mutex<Option<Instant>>,
     pub stopping: CancellationToken,
 }

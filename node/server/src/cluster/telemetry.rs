@@ -97,15 +97,13 @@ impl Telemetry {
 }
 
 impl ThisNode {
-    /// The workers that have a pool, in the local replica.
-    pub fn pools(&self) -> Vec<Pool> {
-        let workers: Vec<_> = self.group.view(|machine| machine.workers().collect());
-        let readings = self.telemetry.readings.lock();
-        let with_stats = |worker: WorkerView| Pool {
-            stats: readings.get(&worker.id).map(|reading| reading.stats.clone()),
-            worker,
-        };
-        workers.into_iter().map(with_stats).collect()
+    /// A walk over the workers that have a pool, in the local replica.
+    pub fn pools(&self) -> impl Iterator<Item = Pool> {
+        self.group.workers().map(|worker| {
+            let readings = self.telemetry.readings.lock();
+            let stats = readings.get(&worker.id).map(|reading| reading.stats.clone());
+            Pool { worker, stats }
+        })
     }
 }
 

@@ -25,7 +25,10 @@ pub(crate) struct Logged {
 fn urgency(command: &Command) -> Urgency {
     match command {
         Command::Produce { .. } => Urgency::Bulk,
-        Command::Request { action, .. } if matches!(action, Action::Publish(_)) => Urgency::Bulk,
+        Command::Request {
+            action: Action::Publish(_),
+            ..
+        } => Urgency::Bulk,
         _ => Urgency::Urgent,
     }
 }

@@ -38,7 +38,7 @@ impl Group {
         (leader.id == self.own_id).then_some(leader.term)
     }
 
-    /// Runs the leader's duties afresh each time that this node takes office, and drops them when it leaves.
+    /// Runs the leader's duties afresh each time that this node becomes the leader, and drops them when that ends.
     /// It never returns.
     pub async fn while_leading<F: Future<Output = ()>>(&self, duties: impl Fn() -> F) {
         let mut leader = self.leader.subscribe();
@@ -105,8 +105,8 @@ fn working_leader(metrics: &RaftMetrics<Types>, silence: Duration) -> Option<Lea
     let membership = &metrics.membership_config;
     let works = if id == metrics.id {
         // Until it has applied an entry of its own, its machine may lack what earlier leaders committed.
-        let in_office = metrics.last_applied?.leader_id == metrics.vote.leader_id;
-        in_office && (membership.voter_ids().count() == 1 || metrics.last_quorum_acked?.elapsed() < silence)
+        let is_current = metrics.last_applied?.leader_id == metrics.vote.leader_id;
+        is_current && (membership.voter_ids().count() == 1 || metrics.last_quorum_acked?.elapsed() < silence)
     } else {
         metrics.last_leader_contact?.elapsed() < silence
     };

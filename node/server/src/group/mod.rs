@@ -1,7 +1,7 @@
 //! One Raft group: its log, its replica of the state, and committing and reading through its leader.
 //!
 //! A group knows nothing of the node's other parts, and of other nodes only through its links. Only a group takes the
-//! lock that `apply` needs, and it holds it for a page of a listing at the most.
+//! lock that `apply` needs, and it reads a long list a page at a time.
 
 mod clock;
 mod commit;

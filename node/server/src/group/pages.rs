@@ -1,14 +1,15 @@
-//! Walks over all the queues, latches or topics. There may be 100,000, so the replica is locked a page at a time.
+//! Walks over all the queues, latches, topics or workers. There may be 100,000, so the replica is locked a page at a time.
 //!
 //! Entries are applied between pages. So a walk meets once whatever exists throughout it, and is not one moment's view.
 //! On an async thread, let other tasks run as you go.
 
-use latchq_machine::{LatchView, Machine, QueueCounts, QueueId, QueueView, Target};
+use latchq_machine::{LatchView, Machine, QueueCounts, QueueId, QueueView, Target, WorkerId, WorkerView};
 
 use super::Group;
 
 const PAGE_ITEMS: usize = 256;
 
+#[derive(Clone)]
 pub(crate) struct QueueSummary {
     pub id: QueueId,
     pub name: String,
@@ -16,75 +17,68 @@ pub(crate) struct QueueSummary {
 }
 
 impl Group {
-    /// `read_page` reads on from the cursor, and moves it.
-    fn walk<C, T>(&self, mut cursor: C, read_page: impl Fn(&Machine, &mut C) -> Vec<T>) -> impl Iterator<Item = T> {
-        let pages = std::iter::repeat_with(move || self.view(|machine| read_page(machine, &mut cursor)));
-        pages.take_while(|page| !page.is_empty()).flatten()
+    /// `read_page` is given the last item of the page before, if there was one.
+    fn walk<T: Clone>(&self, read_page: impl Fn(&Machine, Option<&T>) -> Vec<T>) -> impl Iterator<Item = T> {
+        let mut last = None;
+        let pages = std::iter::from_fn(move || {
+            let page = self.view(|machine| read_page(machine, last.as_ref()));
+            last = Some(page.last()?.clone());
+            Some(page)
+        });
+        pages.flatten()
     }
 
     /// The queues whose names follow `after`, in order.
     pub fn queue_summaries(&self, after: String) -> impl Iterator<Item = QueueSummary> {
-        self.walk(after, |machine, after| {
+        self.walk(move |machine, last: Option<&QueueSummary>| {
+            let names = machine.queue_names_after(last.map_or(&after, |last| &last.name));
             let summarize = |(name, id): (&str, QueueId)| QueueSummary {
                 id,
                 name: name.to_owned(),
                 counts: machine.queue_counts(id),
             };
-            let page: Vec<_> = machine
-                .queue_names_after(after)
-                .take(PAGE_ITEMS)
-                .map(summarize)
-                .collect();
-            if let Some(last) = page.last() {
-                after.clone_from(&last.name);
-            }
-            page
+            names.take(PAGE_ITEMS).map(summarize).collect()
         })
     }
 
-    /// All that there is to say of each queue. That can be much, so each is a page.
+    /// The named latches, those that are closed, and those of the workers and consumers that can be paused.
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        self.walk(|machine, last| machine.targets_after(last).take(PAGE_ITEMS).cloned().collect())
+    }
+
+    pub fn topic_names(&self) -> impl Iterator<Item = String> {
+        self.walk(|machine, last: Option<&String>| {
+            let names = machine.topic_names_after(last.map_or("", String::as_str));
+            names.take(PAGE_ITEMS).map(str::to_owned).collect()
+        })
+    }
+
+    // A whole view of one item can be large, so the rest lock the replica for each. One that has gone is left out.
+
     pub fn queues(&self) -> impl Iterator<Item = QueueView> {
         let summaries = self.queue_summaries(String::new());
         summaries.filter_map(|queue| self.view(|machine| machine.queue(&queue.name)).ok())
     }
 
-    /// Every latch that the machine has a record of, and whether a list shows it.
-    fn latch_records(&self) -> impl Iterator<Item = (Target, bool)> {
-        self.walk(None, |machine, after: &mut Option<Target>| {
-            let targets = machine.targets_after(after.as_ref()).take(PAGE_ITEMS);
-            let page: Vec<_> = targets
-                .map(|target| (target.clone(), machine.is_listed(target)))
-                .collect();
-            if let Some((last, _)) = page.last() {
-                *after = Some(last.clone());
-            }
-            page
-        })
-    }
-
-    /// The named latches, and the workers and consumers that can be paused.
-    pub fn targets(&self) -> impl Iterator<Item = Target> {
-        self.latch_records().map(|(target, _)| target)
-    }
-
     /// Every named latch, and every other latch that is closed.
     pub fn latches(&self) -> impl Iterator<Item = LatchView> {
-        let listed = self.latch_records().filter(|(_, is_listed)| *is_listed);
-        // It may have opened or been deleted since its page was read.
-        listed.filter_map(|(target, _)| {
-            self.view(|machine| machine.latch(&target).ok().filter(|_| machine.is_listed(&target)))
+        self.targets()
+            .filter_map(|target| self.view(|machine| machine.listed_latch(&target)))
+    }
+
+    /// Each with the names of its queues.
+    pub fn topics(&self) -> impl Iterator<Item = (String, Vec<String>)> {
+        self.topic_names().filter_map(|topic| {
+            let queues = self.view(|machine| machine.subscribers(&topic))?;
+            Some((topic, queues))
         })
     }
 
-    /// Each topic with its queues. A topic has up to a page of those, so each is a page.
-    pub fn topics(&self) -> impl Iterator<Item = (String, Vec<String>)> {
-        self.walk(String::new(), |machine, after| {
-            let Some((topic, queues)) = machine.topics_after(after).next() else {
-                return Vec::new();
-            };
-            let page = vec![(topic.to_owned(), queues.map(str::to_owned).collect())];
-            *after = topic.to_owned();
-            page
-        })
+    /// Those that have a pool.
+    pub fn workers(&self) -> impl Iterator<Item = WorkerView> {
+        let ids = self.walk(|machine, last: Option<&WorkerId>| {
+            machine.worker_ids_after(last.copied()).take(PAGE_ITEMS).collect()
+        });
+        ids.filter_map(|id| self.view(|machine| machine.worker(id)))
     }
 }

@@ -216,7 +216,7 @@ pub struct Replicated {
 pub enum SnapshotPiece {
     /// The first.
     #[n(0)]
-    Head(#[n(0)] StoredVote, #[n(1)] Box<StoredMeta>),
+    Header(#[n(0)] StoredVote, #[n(1)] Box<StoredMeta>),
     #[n(1)]
     Archive(#[cbor(n(0), with = "shared_bytes")] Bytes),
 }

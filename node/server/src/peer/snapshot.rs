@@ -17,7 +17,7 @@ pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<
     if link.links.probe(Some(link.id), &link.member).await?.id != link.id {
         return Err(PeerError::Other("the peer is gone".to_owned()));
     }
-    let head = SnapshotPiece::Head(vote.into(), Box::new((&snapshot.meta).into()));
+    let header = SnapshotPiece::Header(vote.into(), Box::new((&snapshot.meta).into()));
     // If reading fails, the peer finds the archive cut short.
     let archive = tokio_stream::StreamExt::map_while(ReceiverStream::new(snapshot.snapshot.archive()), |piece| {
         piece
@@ -25,7 +25,7 @@ pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<
             .ok()
             .map(SnapshotPiece::Archive)
     });
-    let pieces = futures::stream::iter([head]).chain(archive);
+    let pieces = futures::stream::iter([header]).chain(archive);
     let to = &link.member.name;
     match link.client(Traffic::Background)?.install(link.request(pieces)).await {
         Ok(installed) => {
@@ -39,7 +39,7 @@ pub(super) async fn send(link: &Link, vote: Vote, snapshot: Snapshot) -> Result<
     }
 }
 
-/// A snapshot whose head has come.
+/// A snapshot whose header has come.
 pub(crate) struct Incoming {
     pub vote: Vote,
     pub meta: SnapshotMeta,
@@ -50,12 +50,12 @@ pub(crate) struct Incoming {
 pub(crate) async fn receive(
     mut pieces: impl Stream<Item = io::Result<SnapshotPiece>> + Send + Unpin + 'static,
 ) -> io::Result<Incoming> {
-    let Some(SnapshotPiece::Head(vote, meta)) = pieces.try_next().await? else {
-        return Err(io::Error::other("the snapshot has no head"));
+    let Some(SnapshotPiece::Header(vote, meta)) = pieces.try_next().await? else {
+        return Err(io::Error::other("the snapshot has no header"));
     };
     let archive = pieces.map(|piece| match piece? {
         SnapshotPiece::Archive(bytes) => Ok(bytes),
-        SnapshotPiece::Head(..) => Err(io::Error::other("the snapshot has two heads")),
+        SnapshotPiece::Header(..) => Err(io::Error::other("the snapshot has two headers")),
     });
     Ok(Incoming {
         vote: vote.into(),

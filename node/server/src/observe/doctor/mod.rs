@@ -54,7 +54,7 @@ pub(crate) async fn diagnose(observer: &Arc<Observer>, hold_age: Option<Duration
         releases::check(&mut report, &status);
         // Without a quorum the replica may be old, and no advice on it could be followed.
         if status.leader.is_some() {
-            let pools = node.pools();
+            let pools: Vec<_> = node.pools().collect();
             let trends = observer.trends.lock();
             queues::check(&mut report, node, &trends, &pools);
             holds::check(&mut report, node, hold_age.unwrap_or(HOLD_AGE));

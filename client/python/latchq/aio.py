@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._arguments import Body, MessageOptions, destination, latch_target, message_options
 from ._client import SENDS_IN_A_TURN, BaseClient
 from ._instance_handles import uncancel
-from ._loop_waker import ended
-from ._loop_waker import this_loop_waker
+from ._loop_waker import ended, this_loop_waker
 from ._native import Pending, Receipt
 from ._pauses import BasePause, BaseWatch
 from ._steps import Awaited, await_on

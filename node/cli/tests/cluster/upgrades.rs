@@ -158,7 +158,6 @@ async fn assert_refuses_untouched(cluster: &mut Cluster, index: usize, program: 
 async fn the_next_release_rolls_in_and_out_and_in_again_with_no_failed_call() {
     let this = Path::new(LATCHQ);
     let next = &built("next");
-    // So little log that a node which was away gets a snapshot, from a node of the other release.
     let mut cluster = Cluster::plan(3).with_flags(&["--log-keep", "64KiB"]).started().await;
     let mut traffic = Traffic::start(cluster.client()).await;
 
@@ -170,6 +169,19 @@ async fn the_next_release_rolls_in_and_out_and_in_again_with_no_failed_call() {
         cluster.lead_from(leader).await;
         traffic.goes_on().await;
     }
+    // The old node stays away until it needs a snapshot, which a node of the next release has written.
+    cluster.nodes[2].end(Signal::SIGTERM).await.unwrap();
+    let reached = cluster.client().status().await.unwrap().nodes[0].applied;
+    eventually(async || {
+        cluster.client().status().await.unwrap().nodes[..2]
+            .iter()
+            .all(|it| it.purged > reached)
+    })
+    .await;
+    cluster.start().await.unwrap();
+    eventually(async || cluster.nodes[2].output().contains("installing a snapshot")).await;
+    traffic.goes_on().await;
+
     assert_eq!(cluster.rules().await, 2);
     let status = cluster.run("status").await.ok();
     assert!(status.contains("made-up") && status.contains(RELEASE) && status.contains("Rules in force: 2"));

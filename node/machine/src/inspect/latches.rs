@@ -59,7 +59,7 @@ impl Machine {
         }
     }
 
-    /// The latches that the machine has a record of: those that are named or closed, and those of workers and consumers.
+    /// The latches that have a record: those that are named or closed, and those of workers and consumers.
     pub fn targets_after(&self, after: Option<&Target>) -> impl Iterator<Item = &Target> {
         let start = after.cloned().map_or(Unbounded, Excluded);
         self.latches.range((start, Unbounded)).map(|(target, _)| target)

@@ -74,14 +74,9 @@ impl QueueService for Api {
         let request = self.open(request)?;
         let name = queue_name(request.queue)?;
         let changes = settings::parse(request.settings.unwrap_or_default()).map_err(invalid)?;
-        self.act(
-            request.request_id,
-            Action::SetQueue {
-                queue: name.clone(),
-                changes,
-            },
-        )
-        .await?;
+        let queue = name.clone();
+        self.act(request.request_id, Action::SetQueue { queue, changes })
+            .await?;
         let queue = self.read_local(|machine| machine.queue(&name)).await?;
         Ok(Response::new(SetQueueResponse {
             queue: Some(render::queue(queue, self.node.clock.now())),
@@ -102,16 +97,8 @@ impl QueueService for Api {
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {
         let request = self.open(request)?;
         let kind = parse_job(&request).map_err(invalid)?;
-        match self
-            .act(
-                request.request_id,
-                Action::StartJob {
-                    queue: queue_name(request.queue)?,
-                    kind,
-                },
-            )
-            .await?
-        {
+        let queue = queue_name(request.queue)?;
+        match self.act(request.request_id, Action::StartJob { queue, kind }).await? {
             Reply::Job(JobId(job_id)) => Ok(Response::new(StartJobResponse { job_id })),
             other => Err(unexpected(other)),
         }
@@ -145,19 +132,11 @@ impl QueueService for Api {
     }
 
     async fn list_dead(&self, request: Request<ListDeadRequest>) -> Answer<ListDeadResponse> {
-        let ListDeadRequest {
-            queue,
-            filter,
-            after_id,
-        } = self.open(request)?;
-        stored::list_dead(
-            self,
-            &queue_name(queue)?,
-            parse::dead_filter(filter).map_err(invalid)?,
-            MessageId(after_id),
-        )
-        .await
-        .map(Response::new)
+        let request = self.open(request)?;
+        let queue = queue_name(request.queue)?;
+        let filter = parse::dead_filter(request.filter).map_err(invalid)?;
+        let page = stored::list_dead(self, &queue, filter, MessageId(request.after_id)).await?;
+        Ok(Response::new(page))
     }
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Answer<ListTopicsResponse> {
@@ -172,48 +151,26 @@ impl QueueService for Api {
     }
 
     async fn subscribe(&self, request: Request<SubscribeRequest>) -> Answer<SubscribeResponse> {
-        let SubscribeRequest {
-            request_id,
-            topic,
-            queue,
-        } = self.open(request)?;
-        self.act(
-            request_id,
-            Action::Subscribe {
-                topic: topic_name(topic)?,
-                queue: queue_name(queue)?,
-            },
-        )
-        .await?;
+        let request = self.open(request)?;
+        let topic = topic_name(request.topic)?;
+        let queue = queue_name(request.queue)?;
+        self.act(request.request_id, Action::Subscribe { topic, queue }).await?;
         Ok(Response::new(SubscribeResponse {}))
     }
 
     async fn unsubscribe(&self, request: Request<UnsubscribeRequest>) -> Answer<UnsubscribeResponse> {
-        let UnsubscribeRequest {
-            request_id,
-            topic,
-            queue,
-        } = self.open(request)?;
-        self.act(
-            request_id,
-            Action::Unsubscribe {
-                topic: topic_name(topic)?,
-                queue: queue_name(queue)?,
-            },
-        )
-        .await?;
+        let request = self.open(request)?;
+        let topic = topic_name(request.topic)?;
+        let queue = queue_name(request.queue)?;
+        self.act(request.request_id, Action::Unsubscribe { topic, queue })
+            .await?;
         Ok(Response::new(UnsubscribeResponse {}))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Answer<DeleteTopicResponse> {
-        let DeleteTopicRequest { request_id, topic } = self.open(request)?;
-        self.act(
-            request_id,
-            Action::DeleteTopic {
-                topic: topic_name(topic)?,
-            },
-        )
-        .await?;
+        let request = self.open(request)?;
+        let topic = topic_name(request.topic)?;
+        self.act(request.request_id, Action::DeleteTopic { topic }).await?;
         Ok(Response::new(DeleteTopicResponse {}))
     }
 }

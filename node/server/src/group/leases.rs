@@ -1,7 +1,8 @@
 //! The leader's watch over workers' leases.
 //!
 //! A worker counts its lease from when it *sent* its last confirmed renewal. The leader counts from when it first
-//! *saw* that renewal applied, or became the leader, which is later, and adds a margin. So the worker always stops first.
+//! *saw* that renewal applied, or became the leader, which is later, and adds a margin. So the worker always
+//! stops first.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Walks over all the queues, latches, topics or workers. There may be 100,000, so the replica is locked a page at a time.
+//! Walks over all the queues, latches, topics or workers. There may be 100,000, so they are read a page at a time.
 //!
 //! Entries are applied between pages. So a walk meets once whatever exists throughout it, and is not one moment's view.
 //! On an async thread, let other tasks run as you go.

@@ -10,7 +10,7 @@ use rocksdb::{
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use crate::{SnapshotMeta, StoredMeta, damaged, piece, v1};
+use crate::{SnapshotMeta, StoredMeta, damaged, manifest, piece, v1};
 
 const RECORDS: &str = "records";
 const BODIES: &str = "bodies";
@@ -39,6 +39,9 @@ fn body_key(queue: QueueId, id: MessageId) -> [u8; 12] {
 impl Database {
     /// One of format 1 is converted.
     pub fn open(path: &Path, create: bool) -> io::Result<Database> {
+        if !create {
+            manifest::check(path)?;
+        }
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
         table.set_format_version(TABLE_FORMAT);
@@ -65,6 +68,7 @@ impl Database {
     }
 
     pub fn open_read_only(path: &Path) -> io::Result<Database> {
+        manifest::check(path)?;
         let opened = DB::open_cf_for_read_only(&Options::default(), path, FAMILIES, false);
         Ok(Database {
             db: opened.map_err(|error| failure(path, error))?,

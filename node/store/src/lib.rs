@@ -22,6 +22,7 @@ mod database;
 mod directory;
 mod files;
 mod log;
+mod manifest;
 mod piece;
 mod raft;
 mod restore;

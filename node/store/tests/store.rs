@@ -249,6 +249,24 @@ async fn a_damaged_log_refuses_to_open_and_says_where() {
     }
 }
 
+/// Left to itself, RocksDB spins for ever on six of these types.
+#[tokio::test]
+async fn a_manifest_record_of_any_wrong_type_is_named_as_damage() {
+    let dir = tempdir().unwrap();
+    drop(open(dir.path()).unwrap());
+    let state = dir.path().join("state/1");
+    let manifest = state.join(fs::read_to_string(state.join("CURRENT")).unwrap().trim());
+    let mut bytes = fs::read(&manifest).unwrap();
+    // A record's header is a checksum, a length of two bytes and the type.
+    let second_record = 7 + usize::from(u16::from_le_bytes([bytes[4], bytes[5]]));
+    for wrong_type in 2..=u8::MAX {
+        bytes[second_record + 6] = wrong_type;
+        fs::write(&manifest, &bytes).unwrap();
+        let error = open(dir.path()).err().expect("a damaged state was opened").to_string();
+        assert!(error.contains("is damaged"), "type {wrong_type}: {error}");
+    }
+}
+
 #[tokio::test]
 async fn a_torn_write_and_a_truncation_are_not_damage() {
     let dir = tempdir().unwrap();

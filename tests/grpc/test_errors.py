@@ -59,7 +59,9 @@ def test_a_token_reaches_what_its_roles_and_prefix_allow(secure_cluster, connect
 
 
 def test_the_manual_lists_every_reason(pytestconfig):
-    source = "".join(file.read_text() for file in (pytestconfig.rootpath / "node/server/src").rglob("*.rs"))
+    server = pytestconfig.rootpath / "node/server/src"
+    # The console's HTTP errors never reach a gRPC caller.
+    source = "".join(file.read_text() for file in server.rglob("*.rs") if not file.is_relative_to(server / "web"))
     pairs = re.findall(r'Code::(\w+),\s+(?:"|reason::)?([A-Z_]+)\b', source)
     given = {(re.sub(r"\B([A-Z])", r"_\1", code).upper(), reason) for code, reason in pairs}
     page = (pytestconfig.rootpath / "docs/grpc.md").read_text()

@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use tonic::metadata::MetadataMap;
+
 /// This build's release.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The protocols that this release speaks, as a client and as a node.
@@ -26,6 +28,11 @@ impl Introduction {
             release: RELEASE.to_owned(),
             supported: PROTOCOLS,
         }
+    }
+
+    /// `None` if the caller sent none, or one that cannot be read.
+    pub fn of_caller(headers: &MetadataMap) -> Option<Introduction> {
+        Introduction::parse(headers.get(HEADER)?.to_str().ok()?)
     }
 
     pub fn parse(text: &str) -> Option<Introduction> {

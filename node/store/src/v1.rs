@@ -9,15 +9,15 @@
 //! Bodies and the log's frames are the same in both formats, so the upgrade's time does not grow with them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
 use latchq_faults::CrashPoint;
 use latchq_machine::v1::{RECORD_KEYS_END, convert_record};
 
 use crate::database::Database;
+use crate::files::sync_parent;
 use crate::{Member, NodeId, StoredLogId, StoredMembers, StoredMeta, damaged, invalid};
 
 pub(crate) const FORMAT: u32 = 1;
@@ -46,10 +46,12 @@ pub(crate) fn check_movable(directory: &Path) -> io::Result<()> {
 /// Does nothing to a directory whose files have moved already, whatever has their old names now.
 pub(crate) fn move_into_group(directory: &Path, group: &Path) -> io::Result<()> {
     for name in GROUP_FILES {
-        if directory.join(name).exists() && !group.join(name).exists() {
-            fs::rename(directory.join(name), group.join(name))?;
-            File::open(group)?.sync_all()?;
-            File::open(directory)?.sync_all()?;
+        let from = directory.join(name);
+        let to = group.join(name);
+        if from.exists() && !to.exists() {
+            fs::rename(&from, &to)?;
+            sync_parent(&to)?;
+            sync_parent(&from)?;
             CrashPoint::UpgradeMoved.pass();
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use latchq_limits as limits;
 use latchq_proto::reason;
-use latchq_proto::release::{self, Introduction};
+use latchq_proto::release::Introduction;
 use latchq_proto::v1::*;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status, Streaming};
@@ -81,10 +81,7 @@ impl Api {
 
 /// A caller that names no release is a plain gRPC client, or the library of 0.1.0. Both speak the first protocol.
 fn check_release(headers: &MetadataMap) -> Result<(), Status> {
-    let Some(library) = headers
-        .get(release::HEADER)
-        .and_then(|header| Introduction::parse(header.to_str().ok()?))
-    else {
+    let Some(library) = Introduction::of_caller(headers) else {
         return Ok(());
     };
     let node = Introduction::own();

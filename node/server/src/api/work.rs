@@ -16,8 +16,8 @@ use super::sender::Sender;
 use super::status::invalid;
 use super::{Answer, Api, Responses, parse, receive};
 use crate::cluster::ThisNode;
-use crate::cluster::telemetry::ReportNumber;
 use crate::net::transit_limit::TransitLimit;
+use crate::peer::ReportNumber;
 
 /// About how much one response carries.
 const RESPONSE_BYTES: u64 = 256 * 1024;

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ThisNode;
 use crate::Error;
-use crate::peer::{PeerError, PoolReading};
+use crate::peer::{PeerError, PoolReading, ReportNumber};
 
 /// How often the members are looked at again, and the workers that have gone are forgotten.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -43,13 +43,6 @@ struct Reading {
     received: Instant,
     /// Its place in `Telemetry::heard`, or zero if it came from a peer.
     serial: u64,
-}
-
-/// Orders one worker's reports, whichever nodes they went to.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct ReportNumber {
-    pub attachment: u64,
-    pub sequence: u64,
 }
 
 /// A worker, with its latest statistics if this node has any.
@@ -117,8 +110,7 @@ pub(super) fn stream(node: Arc<ThisNode>) -> impl Stream<Item = PoolReading> {
             for (worker, reading) in node.telemetry.readings_from(first_unsent) {
                 yield PoolReading {
                     worker,
-                    attachment: reading.report.attachment,
-                    sequence: reading.report.sequence,
+                    report: reading.report,
                     stats: reading.stats.encode_to_vec().into(),
                 };
             }
@@ -159,15 +151,9 @@ async fn follow(node: Arc<ThisNode>, id: NodeId, member: Member) {
 async fn read_stream(node: &ThisNode, id: NodeId, member: &Member) -> Result<(), PeerError> {
     let mut readings = node.group.links.to(id, member).watch_pools().await?;
     while let Some(reading) = readings.next().await {
-        let PoolReading {
-            worker,
-            attachment,
-            sequence,
-            stats,
-        } = reading?;
+        let PoolReading { worker, report, stats } = reading?;
         let stats = PoolStats::decode(stats).map_err(|error| PeerError::Other(error.to_string()))?;
-        node.telemetry
-            .keep_if_newer(worker, ReportNumber { attachment, sequence }, stats, 0);
+        node.telemetry.keep_if_newer(worker, report, stats, 0);
     }
     Ok(())
 }

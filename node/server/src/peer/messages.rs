@@ -204,6 +204,15 @@ pub struct LeaderCheck {
     pub refused_by: Option<NodeId>,
 }
 
+/// Orders one worker's reports, whichever nodes they went to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct ReportNumber {
+    #[n(0)]
+    pub attachment: u64,
+    #[n(1)]
+    pub sequence: u64,
+}
+
 /// A worker's statistics, from one of its reports.
 #[derive(Clone, Encode, Decode)]
 #[cbor(map)]
@@ -211,10 +220,8 @@ pub struct PoolReading {
     #[n(0)]
     pub worker: WorkerId,
     #[n(1)]
-    pub attachment: u64,
-    #[n(2)]
-    pub sequence: u64,
+    pub report: ReportNumber,
     /// The API's `PoolStats`, in protobuf.
-    #[cbor(n(3), with = "shared_bytes")]
+    #[cbor(n(2), with = "shared_bytes")]
     pub stats: Bytes,
 }

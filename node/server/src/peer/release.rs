@@ -36,10 +36,7 @@ pub(super) fn request<T>(message: T) -> Request<T> {
 /// Refuses a caller that has no rules in common with this node. The refusal's text is this node's introduction.
 pub(crate) fn check_caller(headers: &MetadataMap) -> Result<(), Status> {
     let own = own();
-    let caller = headers
-        .get(HEADER)
-        .and_then(|header| Introduction::parse(header.to_str().ok()?));
-    match caller {
+    match Introduction::of_caller(headers) {
         Some(caller) if !caller.is_too_old_for(&own) && !own.is_too_old_for(&caller) => Ok(()),
         _ => Err(with_reason(Code::FailedPrecondition, RELEASE_MISMATCH, own.to_string())),
     }

@@ -218,6 +218,21 @@ async fn nodes_come_back_on_new_addresses_even_when_the_quorum_needs_them() {
 }
 
 #[tokio::test]
+async fn a_leader_that_has_moved_stores_its_own_new_address() {
+    let mut cluster = Cluster::plan(3);
+    // The only voter is sure to lead.
+    cluster.nodes.truncate(1);
+    cluster.nodes[0].peers[1] = format!("n1={}", cluster.nodes[0].peer_address);
+    cluster.start().await.unwrap();
+    cluster.client().publish("orders", "m1").await.unwrap();
+    cluster.kill_all().await;
+    move_elsewhere(&mut cluster.nodes[0]);
+    cluster.start().await.unwrap();
+    eventually(async || cluster.nodes[0].output().contains("a node has moved")).await;
+    assert_eq!(cluster.run("receive orders").await.ok(), "m1\n");
+}
+
+#[tokio::test]
 async fn a_wiped_founder_whose_peers_list_only_itself_rejoins_the_cluster_that_grew_from_it() {
     let mut cluster = Cluster::plan(3);
     let founder = cluster.nodes[0].peer_address;

@@ -134,6 +134,10 @@ impl Links {
     }
 
     pub fn has_moved(&self, id: NodeId) -> bool {
+        // A node never probes itself, so its own move is not announced to it.
+        if id == self.setup.directory.identity().id {
+            return self.has_this_node_moved();
+        }
         self.announced.lock().contains_key(&id)
     }
 
